@@ -1,0 +1,150 @@
+// Torch tensors as checked views, without linking torch: they arrive through DLPack's C exchange
+// table, so one binary serves every torch that has the table.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+
+namespace pyopinion {
+
+namespace dlpack {
+
+// The parts of DLPack's binary interface, major version 1, that are read here.
+struct Tensor {
+  void* data;
+  int32_t device_type, device_index;
+  int32_t dimensions;
+  uint8_t type_code, type_bits;
+  uint16_t type_lanes;
+  const int64_t *shape, *strides;
+  uint64_t byte_offset;
+};
+
+struct ExchangeTable {
+  uint32_t major, minor;
+  void *older_table, *allocate, *import_managed, *export_managed;
+  int (*view)(void* object, Tensor* tensor);
+};
+
+inline PyTypeObject* tensor_type = nullptr;
+inline const ExchangeTable* table = nullptr;
+
+}  // namespace dlpack
+
+enum class DeviceKind : int32_t { kCpu = 1, kCuda = 2 };
+
+// DLPack's type code, times 256, plus the bits.
+enum class Dtype : int {
+  kInt64 = 64,
+  kFloat16 = 2 * 256 + 16,
+  kFloat32 = 2 * 256 + 32,
+  kFloat64 = 2 * 256 + 64,
+  kBfloat16 = 4 * 256 + 16
+};
+
+// Call once, when a module is imported.
+inline void connect_to_torch() {
+  namespace py = pybind11;
+  py::object type = py::module_::import("torch").attr("Tensor");
+  const py::object capsule = py::getattr(type, "__dlpack_c_exchange_api__", py::none());
+  const char* const name = "dlpack_exchange_api";
+  if (PyCapsule_IsValid(capsule.ptr(), name)) {
+    dlpack::table = static_cast<dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), name));
+  }
+  if (!dlpack::table || dlpack::table->major != 1 || !dlpack::table->view) {
+    throw py::import_error(
+        "pyopinion needs version 1 of the DLPack exchange table, which torch has from 2.10 on");
+  }
+  dlpack::tensor_type = reinterpret_cast<PyTypeObject*>(type.release().ptr());
+}
+
+// A borrowed view of a tensor or of None, valid while the Python object lives.
+class TensorView {
+ public:
+  TensorView(pybind11::handle object, const char* name) : name_(name) {
+    if (object.is_none()) return;
+    if (!PyObject_TypeCheck(object.ptr(), dlpack::tensor_type)) fail("is not a tensor");
+    if (dlpack::table->view(object.ptr(), &view_) != 0) throw pybind11::error_already_set();
+    present_ = true;
+  }
+
+  explicit operator bool() const { return present_; }
+  int dimensions() const { return view_.dimensions; }
+  int64_t size(int dimension) const { return view_.shape[checked(dimension)]; }
+  int64_t stride(int dimension) const { return view_.strides[checked(dimension)]; }  // elements
+  Dtype dtype() const { return static_cast<Dtype>(view_.type_code * 256 + view_.type_bits); }
+  DeviceKind device_kind() const { return static_cast<DeviceKind>(view_.device_type); }
+  int device_index() const { return view_.device_index; }
+
+  // Null for None. Aligned to one element, and no further.
+  template <class T = void>
+  T* data() const {
+    return reinterpret_cast<T*>(static_cast<char*>(view_.data) + view_.byte_offset);
+  }
+
+  int64_t elements() const {
+    int64_t count = present_;
+    for (int dimension = 0; dimension < dimensions(); ++dimension) count *= size(dimension);
+    return count;
+  }
+
+  // Each check but `required` accepts None, and each returns the view so that they chain.
+  const TensorView& required() const {
+    if (!present_) fail("is missing");
+    return *this;
+  }
+
+  const TensorView& of(Dtype type) const {
+    if (present_ && dtype() != type) fail("has the wrong dtype");
+    return *this;
+  }
+
+  const TensorView& on(DeviceKind kind, int index = 0) const {
+    if (present_ &&
+        (device_kind() != kind || (kind != DeviceKind::kCpu && device_index() != index)))
+      fail("is on the wrong device");
+    return *this;
+  }
+
+  const TensorView& shaped(std::initializer_list<int64_t> shape) const {
+    if (!present_) return *this;
+    bool same = dimensions() == static_cast<int>(shape.size());
+    for (int dimension = 0; same && dimension < dimensions(); ++dimension) {
+      same = size(dimension) == shape.begin()[dimension];
+    }
+    if (!same) fail("has the wrong shape");
+    return *this;
+  }
+
+  // The last `trailing` dimensions, or all. One of size 1 may have any stride.
+  const TensorView& contiguous(int trailing = INT32_MAX) const {
+    if (elements() == 0) return *this;
+    int64_t expected = 1;
+    for (int dimension = dimensions() - 1; dimension >= 0 && trailing > 0;
+         --dimension, --trailing) {
+      if (size(dimension) != 1 && stride(dimension) != expected) fail("is not contiguous");
+      expected *= size(dimension);
+    }
+    return *this;
+  }
+
+  [[noreturn]] void fail(const char* fault) const {
+    throw pybind11::value_error(std::string(name_) + " " + fault);
+  }
+
+ private:
+  int checked(int dimension) const {
+    if (dimension < 0) dimension += dimensions();
+    if (dimension < 0 || dimension >= dimensions()) fail("has too few dimensions");
+    return dimension;
+  }
+
+  dlpack::Tensor view_{};
+  const char* name_;
+  bool present_ = false;
+};
+
+}  // namespace pyopinion

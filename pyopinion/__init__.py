@@ -1,0 +1,28 @@
+"""Fast recurrent layers for PyTorch, and opinion-mining models built on them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pyopinion import nn
+    from pyopinion.loading import load
+    from pyopinion.nn.explanation import explain
+    from pyopinion.nn.swapping import accelerate, restore
+
+__all__ = ["accelerate", "explain", "load", "nn", "restore"]
+
+# Imported on first use, so that `pyopinion --help` does not wait for torch.
+_HOMES = {
+    "accelerate": "pyopinion.nn.swapping",
+    "explain": "pyopinion.nn.explanation",
+    "load": "pyopinion.loading",
+    "restore": "pyopinion.nn.swapping",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nn":
+        return import_module("pyopinion.nn")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'pyopinion' has no attribute {name!r}")

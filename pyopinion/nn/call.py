@@ -1,0 +1,94 @@
+"""One call of a stack of layers, as the ops, both back ends and the reference see it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Call(NamedTuple):
+    """The arguments of the fused op, in its order.
+
+    With L layers, D directions, G gates, H hidden units and B sequences, `input` is one of
+      [steps, B, features]              dense, or padded if there are `lengths`
+      [rows, features], `batch_sizes`   a PackedSequence's data, with states in its sorted order
+      [rows, features], `lengths`       sequences laid end to end
+    and the output is contiguous, with D * H in place of `features`. Tensors may have any strides.
+    """
+
+    input: Tensor
+    # Per layer, then per direction: w_ih [G * H, features], w_hh [G * H, H], and if `bias`, b_ih
+    # and b_hh [G * H]. They have the dtype and device of `input`, as do the states and the mask.
+    weights: Sequence[Tensor]
+    h0: Tensor | None  # [L * D, B, H]; None is zeros
+    c0: Tensor | None  # the same, for the LSTM
+    lengths: Tensor | None  # int64 [B], on the host or on the device of `input`
+    batch_sizes: Tensor | None  # int64 [steps], on the host
+    # [L * D, B, H]. The output, h_n and the next step's recurrent product see mask * h. The cell's
+    # own direct path keeps h unmasked, and h0 is never masked.
+    mask: Tensor | None
+    cell: str
+    directions: int
+    bias: bool
+    # `input` is already the first layer's product with w_ih, [..., D * G * H], without biases.
+    # That layer's w_ih is then not read, and gets no gradient.
+    projected: bool
+
+    @property
+    def weights_per_scan(self) -> int:
+        return 4 if self.bias else 2
+
+    @property
+    def layers(self) -> int:
+        return len(self.weights) // (self.directions * self.weights_per_scan)
+
+    @property
+    def hidden(self) -> int:
+        return self.weights[1].shape[1]
+
+    @property
+    def batch(self) -> int:
+        if self.input.dim() == 3:
+            return self.input.shape[1]
+        if self.lengths is not None:
+            return self.lengths.shape[0]
+        if self.h0 is not None:  # always there in a traced graph, which cannot read batch_sizes
+            return self.h0.shape[1]
+        assert self.batch_sizes is not None
+        return int(self.batch_sizes[0]) if len(self.batch_sizes) else 0
+
+    @property
+    def rows(self) -> int:
+        """Rows of the input, padding included."""
+        shape = self.input.shape
+        return shape[0] * shape[1] if len(shape) == 3 else shape[0]
+
+
+class Results(NamedTuple):
+    """What a back end's `forward(call, save)` returns: fresh, contiguous tensors."""
+
+    output: Tensor
+    h_n: Tensor  # [L * D, B, H]
+    c_n: Tensor  # the same for the LSTM, else [0]
+    # Flat and opaque: [backend.saved_size(call)] if `save`, else [0]. It is float64 for float64
+    # input and float32 otherwise, and backward leaves it as it was.
+    saved: Tensor
+
+
+class Gradients(NamedTuple):
+    """What `backward(call, saved, d_output, d_h_n, d_c_n, wanted)` returns.
+
+    Incoming gradients may be None, for zeros. Each result is contiguous, with storage of its own,
+    and is None where it was not wanted or its argument was None or unread.
+    """
+
+    input: Tensor | None
+    weights: list[Tensor | None]
+    h0: Tensor | None
+    c0: Tensor | None
+
+
+class Wanted(NamedTuple):
+    input: bool
+    weights: bool
+    state: bool
