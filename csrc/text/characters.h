@@ -1,0 +1,73 @@
+// What kind of character a code point is. Needs the GIL: Python's Unicode tables are the source.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+namespace pyopinion::text {
+
+// The kinds from `letter` on make up words. A mark (accent, vowel sign, joiner) also extends a symbol.
+enum class Kind : uint8_t { unseen, space, symbol, letter, digit, mark };
+
+inline Kind classify(char32_t c) {
+  const bool invisible = c == 0x200B || c == 0xFEFF;
+  if (invisible) return Kind::space;
+  // Chinese and Japanese have no spaces, so each character is a token.
+  if ((c >= 0x3041 && c <= 0x30FF) || (c >= 0x3400 && c <= 0x9FFF)) return Kind::symbol;
+  const auto character = pybind11::module_::import("builtins").attr("chr")(uint32_t{c});
+  const auto category =
+      pybind11::module_::import("unicodedata").attr("category")(character).cast<std::string>();
+  if (category[0] == 'Z' || category == "Cc") return Kind::space;
+  if (category[0] == 'L' || c == '_') return Kind::letter;
+  if (category[0] == 'N') return Kind::digit;
+  if (category[0] == 'M' || category == "Cf") return Kind::mark;
+  return Kind::symbol;
+}
+
+inline std::array<Kind, 0x110000> known_kinds{};
+
+inline Kind kind(char32_t c) {
+  if (__builtin_expect(known_kinds[c] == Kind::unseen, 0)) known_kinds[c] = classify(c);
+  return known_kinds[c];
+}
+
+inline bool is_space(char32_t c) { return kind(c) == Kind::space; }
+inline bool is_word(char32_t c) { return kind(c) >= Kind::letter; }
+inline bool is_letter(char32_t c) { return kind(c) == Kind::letter; }
+inline bool is_digit(char32_t c) { return kind(c) == Kind::digit; }
+inline bool is_upper(char32_t c) { return c < 128 ? c - 'A' < 26 : Py_UNICODE_ISUPPER(c); }
+inline bool is_lower(char32_t c) { return c < 128 ? c - 'a' < 26 : Py_UNICODE_ISLOWER(c); }
+inline bool is_apostrophe(char32_t c) { return c == '\'' || c == U'’' || c == U'´'; }
+inline bool is_line_end(char32_t c) { return c == '\n' || c == '\r' || c == 0x2028 || c == 0x2029; }
+
+inline char32_t to_lower(char32_t c) {
+  return c < 128 ? c + (c - 'A' < 26 ? 32 : 0) : Py_UNICODE_TOLOWER(c);
+}
+
+inline bool is_one_of(char32_t c, std::u32string_view set) { return set.find(c) != set.npos; }
+
+// A Python string's own storage: one, two or four bytes a character.
+template <class Char>
+struct Text {
+  const Char* data;
+  int64_t size;
+
+  // Both ends of a text read as spaces, so rules may look around freely.
+  char32_t operator[](int64_t i) const { return uint64_t(i) < uint64_t(size) ? data[i] : U' '; }
+
+  Text slice(int64_t start, int64_t end) const { return {data + start, end - start}; }
+
+  // Whether `lower`, an ASCII string, stands at `i` in any letter case.
+  bool has(int64_t i, std::string_view lower) const {
+    for (const char c : lower)
+      if (to_lower((*this)[i++]) != char32_t(c)) return false;
+    return true;
+  }
+
+  bool is(std::string_view lower) const { return size == int64_t(lower.size()) && has(0, lower); }
+};
+
+}  // namespace pyopinion::text
