@@ -1,0 +1,5 @@
+import sys
+
+from pyopinion.cli.main import main
+
+sys.exit(main())

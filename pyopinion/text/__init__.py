@@ -1,0 +1,1 @@
+"""Text files, tables, tokens, vocabularies and word vectors."""

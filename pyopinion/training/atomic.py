@@ -1,0 +1,41 @@
+"""Writing a file so that it is either whole or as it was."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pyopinion.errors import FilePath, InputError
+
+
+def _scratch_folder(path: FilePath) -> tempfile.TemporaryDirectory[str]:
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise InputError("cannot be written: it is a folder or a device, not a file", path)
+    if target.exists() and not os.access(target, os.W_OK):
+        raise InputError("cannot be written: it is read-only", path)
+    try:
+        return tempfile.TemporaryDirectory(prefix=".pyopinion-", dir=target.parent)
+    except OSError as error:
+        raise InputError(f"cannot be written: {str(error.strerror).lower()}", path) from None
+
+
+def check_writable(path: FilePath) -> None:
+    """Raise now what `replacing` would raise later."""
+    _scratch_folder(path).cleanup()
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[Path]:
+    """Give a scratch file that takes the place of `path` once the block has ended well."""
+    target = Path(path).resolve()
+    with _scratch_folder(path) as folder:
+        scratch = Path(folder, target.name)
+        scratch.touch()
+        mode = (target if target.exists() else scratch).stat().st_mode
+        yield scratch
+        scratch.chmod(mode)
+        with scratch.open("rb") as written:
+            os.fsync(written.fileno())
+        scratch.replace(target)

@@ -1,0 +1,49 @@
+"""The files of a run in progress: the best model so far, and the state to resume from."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pyopinion.errors import FilePath, InputError
+from pyopinion.training.curves import Epoch
+from pyopinion.training.model_file import ModelFile
+
+
+class Checkpoint:
+    """`state` is the run's live tensors; `identity` is what a resumed run must have in common."""
+
+    def __init__(self, out: FilePath, state: Sequence[torch.Tensor], identity: dict[str, Any]) -> None:
+        self._state = {str(index): tensor for index, tensor in enumerate(state)}
+        self._identity = identity
+        self._out = Path(out)
+        self._beside = Path(f"{self._out}.best")
+        self.path = Path(f"{self._out}.resume")
+        # A model from an earlier run stays until this run has finished.
+        self.best_path = self._beside if self._out.exists() else self._out
+
+    def write(self, history: Sequence[Epoch]) -> None:
+        settings = {
+            "identity": self._identity,
+            "beside": self.best_path == self._beside,
+            "history": [asdict(epoch) for epoch in history],
+        }
+        ModelFile("training state", settings, self._state).write(self.path)
+
+    def restore(self) -> list[Epoch]:
+        saved = ModelFile.read(self.path)
+        before = saved.settings.get("identity", {})
+        if changed := [name for name, value in self._identity.items() if before.get(name) != value]:
+            cause = f"the interrupted run had different {' and '.join(changed)}"
+            raise InputError(f"{cause}: repeat its command, or leave out --resume", self.path)
+        for name, tensor in self._state.items():
+            tensor.detach().copy_(saved.tensors[name])
+        self.best_path = self._beside if saved.settings["beside"] else self._out
+        return [Epoch(**epoch) for epoch in saved.settings["history"]]
+
+    def remove(self) -> None:
+        self.path.unlink(missing_ok=True)
+        if self.best_path == self._beside:
+            self._beside.unlink(missing_ok=True)

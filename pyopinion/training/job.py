@@ -1,0 +1,56 @@
+"""What a task gives the training loop."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pyopinion.training.model_file import ModelFile
+from pyopinion.training.optimiser import Group
+
+Indices = NDArray[np.int64]
+
+
+class Job(ABC):
+    """A network with its training and dev data. All that training changes is in its parameters."""
+
+    network: torch.nn.Module  # already on its device
+
+    @abstractmethod
+    def batches(self, random: np.random.Generator) -> Sequence[Indices]:
+        """One epoch: the indices of each batch's examples, shuffled with `random` alone."""
+
+    @abstractmethod
+    def loss(self, examples: Indices) -> torch.Tensor:
+        """The loss summed over these examples: a batch, or one process's share of it."""
+
+    def divisor(self, batch: Indices) -> float:
+        """What a whole batch's summed loss is divided by."""
+        return len(batch)
+
+    @abstractmethod
+    def evaluate(self) -> dict[str, float]:
+        """Named dev scores. Called in eval mode, without gradients."""
+
+    @abstractmethod
+    def criteria(self) -> dict[str, torch.nn.Module]:
+        """Each score to maximise, with the part of the network that keeps its best epoch by it."""
+
+    @abstractmethod
+    def to_file(self) -> ModelFile:
+        """The whole model, with the network's present weights."""
+
+    def groups(self) -> list[Group]:
+        """Every trainable parameter, once."""
+        tables = (torch.nn.Embedding, torch.nn.EmbeddingBag)
+        sparse = {m.weight for m in self.network.modules() if isinstance(m, tables) and m.sparse}
+        trainable = [p for p in self.network.parameters() if p.requires_grad]
+        return [
+            Group([p for p in trainable if p not in sparse]),
+            Group([p for p in trainable if p in sparse], sparse=True),
+        ]
+
+    def finish(self) -> None:  # noqa: B027
+        """Last changes, such as calibration, with the best weights in place and before saving."""

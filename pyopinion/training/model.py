@@ -1,0 +1,97 @@
+"""What a task's trained model provides, so that loading and the commands serve both tasks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+
+import torch
+
+from pyopinion.errors import FilePath, InputError
+from pyopinion.training.model_file import ModelFile
+
+CHUNK_TEXTS = 4096
+CHUNK_CHARACTERS = 500_000
+
+
+class Result(Protocol):
+    """A prediction for one text, or the scores on a corpus (which also print as a table)."""
+
+    def to_json(self) -> dict[str, Any]: ...
+
+
+Prediction = TypeVar("Prediction", bound=Result)
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which part of a corpus to read. None means not given."""
+
+    fold: int | None = None
+    split: str | None = None  # of an MPQA fold: "train", "dev" or "test"
+    text: str | None = None  # column names
+    label: str | None = None
+
+
+class Model(ABC, Generic[Prediction]):
+    """A trained model of either task."""
+
+    task: ClassVar[str]
+
+    def predict(self, texts: Iterable[str], *, explain: bool = False) -> list[Prediction]:
+        """One prediction for each text, in order. `explain` adds each sentence's effect on a rating."""
+        return list(self.stream(texts, explain=explain))
+
+    def stream(self, texts: Iterable[str], *, explain: bool = False) -> Iterator[Prediction]:
+        """As `predict`, but lazily and in constant memory."""
+        if isinstance(texts, str):
+            raise TypeError("texts must be a list of strings, not one string: pass [text]")
+        for chunk in chunks(_checked(texts), len):
+            with torch.inference_mode():
+                predictions = self.predict_chunk(chunk, explain)
+            yield from predictions
+
+    def save(self, path: FilePath) -> None:
+        """Write the model as one file, atomically."""
+        self.to_file().write(path)
+
+    def to_conll(self, text: str, prediction: Prediction) -> str:
+        """The text's tokens and predicted tags in columns, with a blank line after each sentence."""
+        raise InputError(f"CoNLL output needs a spans model, and this is a {self.task} model")
+
+    @abstractmethod
+    def predict_chunk(self, texts: list[str], explain: bool) -> list[Prediction]:
+        """Predict a bounded number of texts, empty ones included."""
+
+    @abstractmethod
+    def evaluate_file(self, path: FilePath, selection: Selection) -> Result:
+        """Score the model on a labelled corpus."""
+
+    @abstractmethod
+    def to_file(self) -> ModelFile: ...
+
+    @classmethod
+    @abstractmethod
+    def from_file(cls, saved: ModelFile, device: torch.device) -> Self: ...
+
+
+def chunks(items: Iterable[Item], characters: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Group consecutive items into lists that are worth a call and small in memory."""
+    chunk: list[Item] = []
+    size = 0
+    for item in items:
+        chunk.append(item)
+        size += characters(item)
+        if size >= CHUNK_CHARACTERS or len(chunk) == CHUNK_TEXTS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+def _checked(texts: Iterable[object]) -> Iterator[str]:
+    for index, text in enumerate(texts):
+        if not isinstance(text, str):
+            raise TypeError(f"texts[{index}] must be a string, not {text!r:.40}")
+        yield text

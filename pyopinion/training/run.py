@@ -1,0 +1,52 @@
+"""Where and how a training run happens, whatever the task and recipe."""
+
+import os
+import sys
+from dataclasses import dataclass
+
+import torch
+
+from pyopinion.errors import FilePath, InputError
+from pyopinion.training import processes
+from pyopinion.training.atomic import check_writable
+from pyopinion.training.curves import check_plot
+from pyopinion.training.devices import pick_device
+from pyopinion.training.model_file import is_model_file
+
+
+@dataclass(frozen=True)
+class Run:
+    """The options that both tasks' training shares."""
+
+    out: FilePath | None = None  # the model file; None keeps the model in memory only
+    seed: int = 0
+    device: str = "auto"
+    resume: bool = False
+    plot: FilePath | None = None  # a picture of the curves: .png, .svg or .pdf
+    quiet: bool = False
+
+    def start(self) -> torch.device:
+        """Fail early on what cannot work, then seed torch. Call it before reading any data."""
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"the seed must be from 0 to {2**32 - 1}, not {self.seed}")
+        if self.out is not None:
+            check_writable(self.out)
+            if os.path.exists(self.out) and os.path.getsize(self.out) and not is_model_file(self.out):
+                raise InputError("exists and is not a model, so it is not overwritten", self.out)
+        elif self.resume:
+            raise InputError("resume needs out, the model file of the interrupted run")
+        if self.plot is not None:
+            check_plot(self.plot)
+        device = pick_device(self.device)
+        processes.join(device)
+        torch.manual_seed(self.seed)
+        return device
+
+    @property
+    def speaks(self) -> bool:
+        """Whether this process reports to stderr."""
+        return not self.quiet and processes.rank() == 0
+
+    def say(self, message: str) -> None:
+        if self.speaks:
+            print(message, file=sys.stderr, flush=True)
