@@ -57,7 +57,13 @@ def _not_text(path: FilePath, line: int | None) -> InputError:
 
 def read_lines(path: FilePath) -> Iterator[Line]:
     """Stream numbered lines without their ends. Only LF, CRLF and CR end a line."""
-    with open_bytes(path) as stream, _decoded(stream) as text:
+    with open_bytes(path) as stream:
+        yield from lines_of(stream, path)
+
+
+def lines_of(stream: io.BufferedReader, path: FilePath) -> Iterator[Line]:
+    """As `read_lines`, for a file that is open already."""
+    with _decoded(stream) as text:
         number = 1
         try:
             while line := text.readline(MAX_RECORD + 1):

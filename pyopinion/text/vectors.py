@@ -16,6 +16,7 @@ from pyopinion.text.files import open_bytes
 MAX_WIDTH = 10_000
 MAX_WORD_BYTES = 10_000
 _MAX_LINE_BYTES = MAX_WORD_BYTES + 32 * MAX_WIDTH
+_BLOCK_VALUES = 1 << 19
 _FASTTEXT_MODEL = b"\xba\x16\x4f\x2f"
 _HEADER = re.compile(rb"\s*(\d{1,12})[ \t]+(\d{1,12})\s*")
 _NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
@@ -34,31 +35,66 @@ class Vectors:
 
 
 def read_vectors(path: FilePath, wanted: Container[str] = (), first: int = 500_000) -> Vectors:
-    """Stream a vector file, keeping its `first` words and any later ones in `wanted`.
+    """What `vector_blocks` yields, in one piece."""
+    words: list[str] = []
+    values = bytearray()
+    for block in vector_blocks(path, wanted, first):
+        words += block.words
+        values += block.matrix.data
+        width = block.matrix.shape[1]
+    return Vectors(words, np.frombuffer(values, np.float32).reshape(-1, width))
+
+
+def vector_blocks(
+    path: FilePath, wanted: Container[str] = (), first: int = 500_000
+) -> Iterator[Vectors]:
+    """Stream a file's `first` words, and any later ones in `wanted`, in one or more blocks.
 
     Such files list frequent words first. Of duplicates the first is kept.
     """
-    words: dict[str, None] = {}
-    values = bytearray()
+    kept: set[str] = set()
+    block: dict[str, _Entry] = {}
     with open_bytes(path) as stream:
         count, width, entries = _entries(stream, path)
         seen = 0
-        for seen, (line, spelling, numbers) in enumerate(entries, 1):
-            word = spelling.decode(errors="replace")  # word2vec cuts long words mid-character
-            if (seen <= first or word in wanted) and word not in words:
-                words[word] = None
-                values += numbers if line is None else _parse(numbers, width, path, line)
+        for seen, entry in enumerate(entries, 1):
+            word = entry[1].decode(errors="replace")  # word2vec cuts long words mid-character
+            if (seen <= first or word in wanted) and word not in kept:
+                if len(block) * width >= _BLOCK_VALUES:
+                    yield _parse_block(block, width, path)
+                    block = {}
+                kept.add(word)
+                block[word] = entry
     if count is not None and seen != count:
         fault = "is truncated" if seen < count else "is damaged"
         raise InputError(f"the file {fault}: it announces {count:,} vectors and has {seen:,}", path)
     if not seen:
         raise InputError("the file holds no vectors", path)
-    vectors = Vectors(list(words), np.frombuffer(values, "<f4").reshape(-1, width))
-    with np.errstate(all="ignore"):
-        finite = np.isfinite(vectors.matrix.sum(axis=1))
-    if not finite.all():
-        raise InputError(f"the vector of {vectors.words[finite.argmin()]!r} is not finite", path)
-    return vectors
+    yield _parse_block(block, width, path)
+
+
+def _parse_block(block: dict[str, _Entry], width: int, path: FilePath) -> Vectors:
+    words, entries = list(block), list(block.values())
+    if entries and entries[0][0] is not None:
+        matrix = _parse_text(entries, width, path)
+    else:
+        matrix = np.frombuffer(bytearray().join(entry[2] for entry in entries), np.float32)
+    matrix = matrix.reshape(-1, width)
+    if not (finite := np.isfinite(matrix).all(axis=1)).all():
+        index = finite.argmin()
+        raise InputError(f"the vector of {words[index]!r} is not finite", path, entries[index][0])
+    return Vectors(words, matrix)
+
+
+def _parse_text(entries: list[_Entry], width: int, path: FilePath) -> NDArray[np.float32]:
+    try:
+        matrix = np.loadtxt([entry[2] for entry in entries], np.float32, comments=None)
+        return matrix.reshape(len(entries), width)
+    except ValueError:
+        if len(entries) > 1:  # find the line
+            for entry in entries:
+                _parse_text([entry], width, path)
+        raise InputError(f"expected a word and {width} numbers", path, entries[0][0]) from None
 
 
 def _entries(stream: io.BufferedReader, path: FilePath) -> tuple[int | None, int, Iterator[_Entry]]:
@@ -103,13 +139,6 @@ def _text_entries(
                 found = _trailing_numbers(line)
                 raise InputError(f"expected {width} numbers, found {found}", path, number)
             yield number, word, b" ".join(fields)
-
-
-def _parse(numbers: bytes, width: int, path: FilePath, line: int) -> bytes:
-    try:
-        return np.loadtxt([numbers], "<f4", comments=None).reshape(width).tobytes()
-    except ValueError:
-        raise InputError(f"expected a word and {width} numbers", path, line) from None
 
 
 def _binary_entries(

@@ -15,7 +15,9 @@ from pyopinion.training.model_file import ModelFile
 class Checkpoint:
     """`state` is the run's live tensors; `identity` is what a resumed run must have in common."""
 
-    def __init__(self, out: FilePath, state: Sequence[torch.Tensor], identity: dict[str, Any]) -> None:
+    def __init__(
+        self, out: FilePath, state: Sequence[torch.Tensor], identity: dict[str, Any]
+    ) -> None:
         self._state = {str(index): tensor for index, tensor in enumerate(state)}
         self._identity = identity
         self._out = Path(out)

@@ -34,7 +34,9 @@ def plot(history: Sequence[Epoch], path: FilePath) -> None:
     from matplotlib.figure import Figure
 
     curves = {"training loss": [epoch.loss for epoch in history]}
-    curves |= {f"dev {name}": [epoch.scores[name] for epoch in history] for name in history[0].scores}
+    curves |= {
+        f"dev {name}": [epoch.scores[name] for epoch in history] for name in history[0].scores
+    }
     figure = Figure(figsize=(3.4 * len(curves), 3), layout="constrained")
     for axes, (title, values) in zip(figure.subplots(1, len(curves)), curves.items(), strict=True):
         axes.plot([epoch.number for epoch in history], values, marker=".")

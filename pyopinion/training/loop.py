@@ -125,7 +125,9 @@ class _Trainer:
                 torch.autograd.backward(loss)
             else:
                 loss = torch.zeros_like(total)
-            total += processes.sum_gradients(self.optimiser.dense, self.optimiser.sparse, loss.detach())
+            total += processes.sum_gradients(
+                self.optimiser.dense, self.optimiser.sparse, loss.detach()
+            )
             share_done = (number - 1 + index / len(batches)) / self.settings.epochs
             self.optimiser.step(self.settings.rate_at(updates, share_done))
             updates += 1
