@@ -4,9 +4,11 @@ import codecs
 import gzip
 import io
 import json
+import os
+import stat
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -46,6 +48,15 @@ def open_bytes(path: FilePath) -> Iterator[io.BufferedReader]:
             raise InputError(f"the gzip data is truncated or damaged ({error})", path) from None
 
 
+def share_reader(stream: io.BufferedReader) -> Callable[[], float] | None:
+    """A function that tells how much of the file on disk has been read; None for a pipe."""
+    if stream.closed or not stat.S_ISREG((status := os.fstat(stream.fileno())).st_mode):
+        return None
+    return lambda: (
+        1 if stream.closed else os.lseek(stream.fileno(), 0, os.SEEK_CUR) / status.st_size
+    )
+
+
 def _decoded(stream: io.BufferedReader) -> io.TextIOWrapper:
     encoding = json.detect_encoding(stream.peek()[:4])
     return io.TextIOWrapper(stream, encoding, errors="pyopinion.windows-1252")
@@ -80,7 +91,13 @@ def lines_of(stream: io.BufferedReader, path: FilePath) -> Iterator[Line]:
 
 def read_text(path: FilePath) -> str:
     """Read a whole file, with LF for every line end."""
-    with open_bytes(path) as stream, _decoded(stream) as text:
+    with open_bytes(path) as stream:
+        return text_of(stream, path)
+
+
+def text_of(stream: io.BufferedReader, path: FilePath) -> str:
+    """As `read_text`, for a file that is open already."""
+    with _decoded(stream) as text:
         try:
             content = text.read(MAX_WHOLE_FILE + 1)
         except UnicodeError:

@@ -4,9 +4,9 @@ import io
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ _TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson"}
 _PARQUET = b"PAR1\x15"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _JSON_OBJECT = re.compile(r'\s*\{\s*("|\}|$)')
-_JSON_ARRAY = re.compile(r"\s*\[\s*(\{|\]?\s*$)")
+_JSON_ARRAY = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\[[\s\0]*(\{|\][\s\0]*$)")  # in any encoding
 
 # The line (in Parquet and a JSON array, the row's number), and a value for each column.
 Row = tuple[int, Sequence[Any]]
@@ -35,6 +35,7 @@ class Table:
     columns: list[str]
     chosen: list[int]  # the index of each wanted column
     rows: Iterator[Row]
+    share_read: Callable[[], float] | None = None  # from 0 to 1, where the end is known
     late_keys: set[str] = field(
         default_factory=set
     )  # of JSON records read so far, not in `columns`
@@ -81,8 +82,15 @@ def open_table(path: FilePath, wanted: Wanted, *, or_lines: bool = False) -> Ite
             yield _parquet(stream, wanted, path)
         elif stream.peek().startswith(_WORKBOOKS):
             yield _workbook(stream, wanted, path)
+        elif _JSON_ARRAY.match(stream.peek()):
+            yield _json_table(_json_array(files.text_of(stream, path), path), wanted, path)
         else:
-            yield _text_table(files.lines_of(stream, path), wanted, path, or_lines)
+            table = _text_table(files.lines_of(stream, path), wanted, path, or_lines)
+            yield replace(table, share_read=files.share_reader(stream))
+
+
+def table_of_lines(lines: Iterable[Line], path: FilePath) -> Table:
+    return Table(path, ["text"], [0], ((number, [text]) for number, text in lines))
 
 
 def _text_table(lines: Iterator[Line], wanted: Wanted, path: FilePath, or_lines: bool) -> Table:
@@ -94,13 +102,11 @@ def _text_table(lines: Iterator[Line], wanted: Wanted, path: FilePath, or_lines:
     first = head[-1][1] if head else ""
     suffix = Path(str(path).lower().removesuffix(".gz")).suffix
     certain = not or_lines or suffix in _TABLE_SUFFIXES or any(wanted.values())
-    if _JSON_OBJECT.match(first) or ("json" in suffix and not _JSON_ARRAY.match(first)):
+    if _JSON_OBJECT.match(first) or "json" in suffix:
         return _json_table(files.json_objects(chain(head, lines), path), wanted, path)
-    if _JSON_ARRAY.match(first):
-        return _json_table(_json_array(chain(head, lines), path), wanted, path)
     is_header = any(columns.header_rank(h.cells, wanted) > 1 for h in delimited.readings(head[-1:]))
     if not certain and not is_header:
-        return Table(path, ["text"], [0], ((number, [text]) for number, text in chain(head, lines)))
+        return table_of_lines(chain(head, lines), path)
     if not (is_header and path == files.STDIN):  # a pipe's next line may be long in coming
         head += islice(lines, HEADER_ROWS)
     header = delimited.find_header(head, wanted)
@@ -135,9 +141,8 @@ def _grid(header: Row, rows: Iterable[Row], wanted: Wanted, path: FilePath) -> T
     return Table(path, names, columns.find(names, wanted, path, header[0]), body())
 
 
-def _json_array(lines: Iterable[Line], path: FilePath) -> Iterator[tuple[int, dict[str, Any]]]:
-    records = files.parse_json("\n".join(text for _, text in lines), path)
-    for number, record in enumerate(records, 1):
+def _json_array(text: str, path: FilePath) -> Iterator[tuple[int, dict[str, Any]]]:
+    for number, record in enumerate(files.parse_json(text, path), 1):
         if not isinstance(record, dict):
             raise InputError(f"item {number} of the array is not a JSON object", path)
         yield number, record
@@ -162,7 +167,19 @@ def _json_table(
                 late_keys.update(record.keys() - keys.keys())
             yield line, [record.get(name) for name in names]
 
-    return Table(path, names, columns.find(names, wanted, path, None), rows(), late_keys)
+    return Table(path, names, columns.find(names, wanted, path, None), rows(), late_keys=late_keys)
+
+
+def _of_length(table: Table, length: int) -> Table:
+    reached = 0
+
+    def rows() -> Iterator[Row]:
+        nonlocal reached
+        for row in table.rows:
+            reached = row[0]
+            yield row
+
+    return replace(table, rows=rows(), share_read=lambda: reached / length)
 
 
 def _seekable(stream: io.BufferedReader) -> io.BufferedIOBase:
@@ -193,7 +210,8 @@ def _parquet(stream: io.BufferedReader, wanted: Wanted, path: FilePath) -> Table
     with reading():
         file = pyarrow.parquet.ParquetFile(_seekable(stream), buffer_size=1 << 20, pre_buffer=False)
         names = file.schema_arrow.names
-    return Table(path, names, columns.find(names, wanted, path, None), enumerate(rows(), 1))
+    table = Table(path, names, columns.find(names, wanted, path, None), enumerate(rows(), 1))
+    return _of_length(table, file.metadata.num_rows)
 
 
 def _workbook(stream: io.BufferedReader, wanted: Wanted, path: FilePath) -> Table:
@@ -224,4 +242,5 @@ def _workbook(stream: io.BufferedReader, wanted: Wanted, path: FilePath) -> Tabl
         raise InputError(f"the sheets {rivals} all hold such a table: save one by itself", path)
     rows = enumerate(map(tuple, sheets[name]), 1)
     start = index + (not columns.by_position(wanted))
-    return _grid((index + 1, tuple(sheets[name][index])), islice(rows, start, None), wanted, path)
+    table = _grid((index + 1, tuple(sheets[name][index])), islice(rows, start, None), wanted, path)
+    return _of_length(table, len(sheets[name]))

@@ -7,7 +7,6 @@ from dataclasses import asdict
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from pyopinion.errors import InputError, TrainingError
 from pyopinion.training import processes, weights
@@ -16,6 +15,7 @@ from pyopinion.training.curves import Epoch, plot
 from pyopinion.training.job import Indices, Job
 from pyopinion.training.model_file import checksum
 from pyopinion.training.optimiser import Optimisation, Optimiser
+from pyopinion.training.progress import Bar, advance, progress_bar
 from pyopinion.training.run import Run
 
 _UPDATES_PER_CHECK = 32  # reading the loss waits for a GPU
@@ -54,14 +54,8 @@ class _Trainer:
             else:
                 self.run.say(f"{self.checkpoint.path} does not exist: starting at epoch 1")
         try:
-            with tqdm(
-                total=self.settings.epochs,
-                initial=len(self.history),
-                bar_format="training {percentage:3.0f}% |{bar}| {elapsed}, {remaining} left",
-                disable=None if self.run.speaks else True,
-                leave=False,
-                smoothing=0,
-            ) as bar:
+            share_done = len(self.history) / self.settings.epochs
+            with progress_bar("training", self.run.speaks, share_done) as bar:
                 while not self.done():
                     self.epoch(bar)
         except (KeyboardInterrupt, TrainingError):
@@ -90,7 +84,7 @@ class _Trainer:
         torch.manual_seed(int(dropout_seed.generate_state(1)[0]))
         return self.job.batches(np.random.default_rng([self.run.seed, number]))
 
-    def epoch(self, bar: "tqdm[None]") -> None:
+    def epoch(self, bar: Bar) -> None:
         number = len(self.history) + 1
         started = time.perf_counter()
         loss = self.learn(number, bar)
@@ -112,7 +106,7 @@ class _Trainer:
         bar.clear()
         self.run.say(f"{epoch}{'  *' if improved else ''}")
 
-    def learn(self, number: int, bar: "tqdm[None]") -> float:
+    def learn(self, number: int, bar: Bar) -> float:
         """Make one epoch's updates, and return their mean loss."""
         self.job.network.train()
         batches = self.begin_epoch(number)
@@ -134,7 +128,7 @@ class _Trainer:
             self.average.observe(updates)
             if index % _UPDATES_PER_CHECK == 0:
                 self.check_finite(total, number)
-            bar.update(min(1 / len(batches), self.settings.epochs - bar.n))
+            advance(bar, share_done)
         self.check_finite(total + sum(p.detach().sum() for p in self.parameters), number)
         self.updates.fill_(updates)
         return float(total) / len(batches)

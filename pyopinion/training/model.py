@@ -1,7 +1,7 @@
 """What a task's trained model provides, so that loading and the commands serve both tasks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
@@ -38,6 +38,7 @@ class Model(ABC, Generic[Prediction]):
     """A trained model of either task."""
 
     task: ClassVar[str]
+    labels: Sequence[str]
 
     def predict(self, texts: Iterable[str], *, explain: bool = False) -> list[Prediction]:
         """One prediction for each text, in order. `explain` adds each sentence's effect on a rating."""
@@ -76,14 +77,19 @@ class Model(ABC, Generic[Prediction]):
     def from_file(cls, saved: ModelFile, device: torch.device) -> Self: ...
 
 
-def chunks(items: Iterable[Item], characters: Callable[[Item], int]) -> Iterator[list[Item]]:
-    """Group consecutive items into lists that are worth a call and small in memory."""
+def chunks(
+    items: Iterable[Item], characters: Callable[[Item], int], waiting: Callable[[], bool] = bool
+) -> Iterator[list[Item]]:
+    """Group consecutive items into lists that are worth a call and small in memory.
+
+    A list also ends when `waiting` says that the next item has not arrived yet.
+    """
     chunk: list[Item] = []
     size = 0
     for item in items:
         chunk.append(item)
         size += characters(item)
-        if size >= CHUNK_CHARACTERS or len(chunk) == CHUNK_TEXTS:
+        if size >= CHUNK_CHARACTERS or len(chunk) == CHUNK_TEXTS or waiting():
             yield chunk
             chunk, size = [], 0
     if chunk:

@@ -1,0 +1,23 @@
+"""A bar with the time left: on stderr, and only where that is a terminal."""
+
+from typing import NoReturn, TypeAlias
+
+from tqdm import tqdm
+
+Bar: TypeAlias = "tqdm[NoReturn]"
+
+
+def progress_bar(title: str, shown: bool = True, share_done: float = 0.0) -> Bar:
+    return tqdm(
+        total=1.0,
+        initial=share_done,
+        bar_format=title + " {percentage:3.0f}% |{bar}| {elapsed}, {remaining} left",
+        disable=None if shown else True,
+        leave=False,
+        smoothing=0,
+        miniters=0,
+    )
+
+
+def advance(bar: Bar, share_done: float) -> None:
+    bar.update(min(share_done, 1) - bar.n)
