@@ -1,0 +1,40 @@
+"""Train a classifier of review ratings.
+
+DATA is a table (CSV, TSV, JSON lines, Parquet or .xlsx), fastText's __label__ lines, Tang, Qin
+and Liu's <sssss> format, or a folder with a folder for each class. Labels are numbers or names.
+
+examples:
+  pyopinion train ratings reviews.csv --out stars.model
+  pyopinion train ratings dump.jsonl.gz --text body --label score --out stars.model
+  pyopinion train ratings train.csv --dev dev.csv --recipe paper --encoder lstm --out lstm.model
+"""
+
+import argparse
+
+from pyopinion.cli.arguments import add_columns, add_run, run_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", metavar="DATA", help="labelled reviews")
+    add_run(parser)
+    parser.add_argument("--dev", metavar="FILE", help="(default: a tenth of DATA is held out)")
+    add_columns(parser)
+    parser.add_argument(
+        "--vectors", metavar="FILE", help="word vectors (default: skip-gram, learned from DATA)"
+    )
+    parser.add_argument("--recipe", default="default", metavar="NAME", help="default or paper")
+    parser.add_argument("--encoder", metavar="NAME", help="of sentences: conv, lstm or bilstm")
+    parser.add_argument(
+        "--composer",
+        metavar="NAME",
+        help="of documents: average, recurrent, recurrent-mean, bi-recurrent-mean, gated,"
+        " gated-mean or bi-gated-mean (the default)",
+    )
+    parser.add_argument("--epochs", metavar="N", type=int, help="(default: by the size of DATA)")
+
+
+def run(args: argparse.Namespace) -> None:
+    from pyopinion.ratings import train
+
+    names = ("dev", "vectors", "recipe", "encoder", "composer", "epochs", "text", "label")
+    train(args.data, **{name: getattr(args, name) for name in names}, **vars(run_from(args)))

@@ -1,0 +1,156 @@
+"""A trained rating model: prediction, evaluation and its file."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from itertools import islice, repeat
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pyopinion.errors import FilePath, InputError
+from pyopinion.ratings.corpus import Corpus, Reviews
+from pyopinion.ratings.documents import Documents
+from pyopinion.ratings.explanation import sentence_effects
+from pyopinion.ratings.labels import Labels
+from pyopinion.ratings.metrics import RatingScores
+from pyopinion.ratings.network import RatingNetwork
+from pyopinion.ratings.ngrams import NgramModel
+from pyopinion.ratings.scorer import Scorer
+from pyopinion.text.tokens import Tokens, tokenize
+from pyopinion.text.vocabulary import Vocabulary
+from pyopinion.training.model import Model, Selection
+from pyopinion.training.model_file import ModelFile
+
+
+@dataclass(frozen=True, slots=True)
+class SentenceEffect:
+    """How far `text[start:end]` raised the expected rating, or the predicted name's probability."""
+
+    start: int
+    end: int
+    text: str
+    effect: float
+
+
+@dataclass(slots=True)
+class Rating:
+    """The most probable label. `expected` needs numeric labels, and `sentences` needs `explain`."""
+
+    label: str
+    probabilities: dict[str, float]
+    expected: float | None = None
+    sentences: tuple[SentenceEffect, ...] | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        record: dict[str, Any] = {"label": self.label, "probabilities": self.probabilities}
+        if self.expected is not None:
+            record["expected"] = self.expected
+        if self.sentences is not None:
+            record["sentences"] = [asdict(sentence) for sentence in self.sentences]
+        return record
+
+
+class RatingClassifier(Model[Rating]):
+    """Made by `train` or `pyopinion.load`. Its weights must not change once it has predicted."""
+
+    task = "ratings"
+
+    def __init__(self, scorer: Scorer, vocabulary: Vocabulary, classes: Labels) -> None:
+        self.scorer = scorer
+        self.vocabulary = vocabulary
+        self._classes = classes
+        self._tokens_seen = 0
+        self._projected: tuple[torch.Tensor, ...] | None = None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self._classes.names
+
+    def evaluate(
+        self, reviews: Reviews, *, text: str | None = None, label: str | None = None
+    ) -> RatingScores:
+        """Score a file, a folder or (text, label) pairs. `text` and `label` name table columns."""
+        corpus = Corpus.read(reviews, self.vocabulary, text=text, label=label)
+        corpus.check_overlap(self._classes)
+        with torch.inference_mode():
+            probabilities = self._probabilities(corpus.documents)[corpus.usable]
+        skipped = len(corpus.documents) - len(corpus.usable)
+        targets = corpus.targets[corpus.usable]
+        return RatingScores.of(probabilities, self._classes, targets, corpus.labels, skipped)
+
+    def evaluate_file(self, path: FilePath, selection: Selection) -> RatingScores:
+        if selection.fold is not None or selection.split is not None:
+            raise InputError("folds and splits belong to MPQA, and this is a ratings model")
+        return self.evaluate(path, text=selection.text, label=selection.label)
+
+    def predict_chunk(self, texts: list[str], explain: bool) -> list[Rating]:
+        tokens = tokenize(texts, self.vocabulary)
+        documents = Documents(tokens.ids, tokens.sentence_lengths, tokens.sentence_counts)
+        probabilities = self._probabilities(documents)
+        names, values = self.labels, self._classes.values
+        best = probabilities.argmax(1)
+        expected = (
+            [None] * len(texts) if values is None else (probabilities * values).sum(1).tolist()
+        )
+        tables = map(dict, map(zip, repeat(names), probabilities.tolist()))
+        ratings = list(map(Rating, map(names.__getitem__, best.tolist()), tables, expected))
+        if explain:
+            worth = best[:, None] == np.arange(len(names)) if values is None else values
+            worth = np.broadcast_to(worth, probabilities.shape).astype(np.float64)
+            effects = sentence_effects(documents, self._probabilities, worth)
+            _attach(ratings, texts, tokens, documents, effects)
+        return ratings
+
+    def _probabilities(self, documents: Documents) -> NDArray[np.float64]:
+        # Projecting every word pays only after a few times as many tokens as there are words.
+        self._tokens_seen += len(documents.ids)
+        if self._projected is None and self._tokens_seen > 2 * len(self.vocabulary):
+            self._projected = self.scorer.network.project_vocabulary()
+        probabilities: NDArray[np.float64] = self.scorer(documents, self._projected)
+        return probabilities
+
+    def to_file(self) -> ModelFile:
+        ngrams = self.scorer.ngrams
+        settings = {
+            "labels": list(self.labels),
+            "network": self.scorer.network.architecture,
+            "ngram_bits": None if ngrams is None else ngrams.bits,
+        }
+        tensors = {**self.scorer.state_dict(), "vocabulary": self.vocabulary.to_tensor()}
+        return ModelFile(self.task, settings, tensors)
+
+    @classmethod
+    def from_file(cls, saved: ModelFile, device: torch.device) -> Self:
+        tensors = dict(saved.tensors)
+        vocabulary = Vocabulary.from_tensor(tensors.pop("vocabulary"))
+        classes, bits = Labels(tuple(saved.settings["labels"])), saved.settings["ngram_bits"]
+        with torch.random.fork_rng([]):  # loading leaves the caller's random numbers alone
+            network = RatingNetwork(
+                tensors["network.vectors"], len(classes), **saved.settings["network"]
+            )
+        ngrams = (
+            None if bits is None else NgramModel(bits, len(classes), classes.values is not None)
+        )
+        scorer = Scorer(network, ngrams)
+        scorer.load_state_dict(tensors, assign=True)
+        return cls(scorer.to(device).eval(), vocabulary, classes)
+
+
+def _attach(
+    ratings: list[Rating],
+    texts: list[str],
+    tokens: Tokens,
+    documents: Documents,
+    effects: NDArray[np.float64],
+) -> None:
+    starts = tokens.starts[documents.sentence_edges[:-1]].tolist()
+    ends = tokens.ends[documents.sentence_edges[1:] - 1].tolist()
+    sentences = zip(starts, ends, effects.tolist(), strict=True)
+    for rating, text, count in zip(ratings, texts, documents.sentence_counts.tolist(), strict=True):
+        rating.sentences = tuple(
+            SentenceEffect(start, end, text[start:end], effect)
+            for start, end, effect in islice(sentences, count)
+        )

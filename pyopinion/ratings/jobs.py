@@ -1,0 +1,137 @@
+"""What the shared training loop runs: first the n-gram model, then the network."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pyopinion.ratings.classifier import RatingClassifier
+from pyopinion.ratings.documents import Counts, Documents
+from pyopinion.ratings.labels import Labels
+from pyopinion.ratings.metrics import RatingScores
+from pyopinion.ratings.recipes import Recipe
+from pyopinion.training.job import Indices, Job
+from pyopinion.training.model_file import ModelFile
+from pyopinion.training.optimiser import Group
+
+_NGRAM_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Split:
+    """Some of a corpus's documents."""
+
+    documents: Documents
+    chosen: Counts
+    targets: Counts  # for all the documents
+    labels: Labels
+
+    def batches(self, size: int, random: np.random.Generator) -> list[Indices]:
+        return np.array_split(random.permutation(self.chosen), -(-len(self.chosen) // size))
+
+    def gold(self, examples: Indices, device: torch.device) -> Tensor:
+        return torch.from_numpy(self.targets[examples]).to(device)
+
+
+class NgramJob(Job):
+    """A convex problem, run to the end of its schedule without looking at dev."""
+
+    def __init__(self, model: RatingClassifier, training: Split) -> None:
+        assert model.scorer.ngrams is not None
+        self.network = model.scorer.ngrams
+        self.model, self.training = model, training
+
+    def batches(self, random: np.random.Generator) -> list[Indices]:
+        return self.training.batches(_NGRAM_BATCH, random)
+
+    def loss(self, examples: Indices) -> Tensor:
+        logits = (
+            self.network(self.training.documents.select(examples)) + self.model.scorer.log_prior
+        )
+        return functional.cross_entropy(
+            logits, self.training.gold(examples, logits.device), reduction="sum"
+        )
+
+    def divisor(self, batch: Indices) -> float:
+        return 1
+
+    def evaluate(self) -> dict[str, float]:
+        return {"tie": 0}  # so the last epoch is kept
+
+    def criteria(self) -> dict[str, torch.nn.Module]:
+        return {"tie": self.network}
+
+    def groups(self) -> list[Group]:
+        return [Group(list(self.network.parameters()), sparse=True)]
+
+    def to_file(self) -> ModelFile:
+        return self.model.to_file()
+
+
+class NetworkJob(Job):
+    """The network learns alone, and is judged together with the n-gram model.
+
+    Under a joint loss the n-grams would memorise the corpus and leave the network no gradient.
+    """
+
+    def __init__(
+        self, model: RatingClassifier, recipe: Recipe, training: Split, dev: Split
+    ) -> None:
+        self.network = self.scorer = model.scorer
+        self.model, self.recipe, self.training, self.dev = model, recipe, training, dev
+
+    def batches(self, random: np.random.Generator) -> list[Indices]:
+        return self.training.batches(self.recipe.batch_size, random)
+
+    def loss(self, examples: Indices) -> Tensor:
+        logits = self.scorer.network(self.training.documents.select(examples))
+        gold = self.training.gold(examples, logits.device)
+        loss = functional.cross_entropy(logits, gold, reduction="sum")
+        if self.recipe.ordinal_loss and self.training.labels.values is not None:
+            loss = loss + self.recipe.ordinal_loss * ranked_probability_loss(logits, gold)
+        return loss
+
+    def divisor(self, batch: Indices) -> float:
+        return 1 if self.recipe.summed_loss else len(batch)
+
+    def evaluate(self) -> dict[str, float]:
+        """Calibrates first, so that a model saved after any epoch is calibrated."""
+        dev, labels = self.dev, self.training.labels
+        evidence = torch.cat(
+            [self.scorer.evidence(part) for _, part in dev.documents.parts(dev.chosen)]
+        )
+        targets = dev.targets[dev.chosen]
+        classes = labels.indices(dev.labels.names)[targets]
+        known = np.flatnonzero(classes >= 0)
+        self.scorer.calibrate(evidence[known], classes[known])
+        log_probabilities = self.scorer.combine(evidence).cpu().numpy()
+        scores = RatingScores.of(np.exp(log_probabilities), labels, targets, dev.labels)
+        return {
+            "log-likelihood": float(log_probabilities[known, classes[known]].mean()),
+            "accuracy": scores.accuracy,
+        } | ({} if scores.mse is None else {"mse": scores.mse})
+
+    def criteria(self) -> dict[str, torch.nn.Module]:
+        return {"log-likelihood": self.scorer}  # far steadier than accuracy on a small dev set
+
+    def groups(self) -> list[Group]:
+        network = self.scorer.network
+        groups = [Group([p for p in network.parameters() if p is not network.vectors])]
+        if network.vectors.requires_grad:
+            groups.append(Group([network.vectors], self.recipe.vector_rate, sparse=True))
+        return groups
+
+    def finish(self) -> None:
+        with torch.no_grad():
+            self.evaluate()
+
+    def to_file(self) -> ModelFile:
+        return self.model.to_file()
+
+
+def ranked_probability_loss(logits: Tensor, gold: Tensor) -> Tensor:
+    """The squared error of every "is the rating at most k?", summed. It is a proper score."""
+    truth = functional.one_hot(gold, logits.shape[1])
+    return (logits.softmax(1) - truth).cumsum(1).square().sum()

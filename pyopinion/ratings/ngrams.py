@@ -1,0 +1,94 @@
+"""Sparse evidence: a linear model of the words and word pairs that a document contains."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from pyopinion.ratings.documents import Counts, Documents
+
+_MAX_BITS = 20
+_MAX_CELLS = 2**24  # buckets times classes
+_PSEUDO_DOCUMENTS = 10  # how far a rare n-gram's class shares are drawn towards the corpus's
+
+
+def bits_for(tokens: int, classes: int) -> int:
+    """The log2 of the number of buckets that suits a corpus."""
+    return min(tokens.bit_length() + 2, _MAX_BITS, (_MAX_CELLS // classes).bit_length() - 1)
+
+
+def _mixed(keys: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """Saved models depend on this hash."""
+    keys = (keys + np.uint32(1)) * np.uint32(0x9E3779B1)
+    return (keys ^ (keys >> 15)) * np.uint32(0x85EBCA6B)
+
+
+def buckets_of(documents: Documents, bits: int) -> tuple[Counts, Counts]:
+    """Each document's distinct buckets, laid end to end, and the edges of those runs."""
+    ids = documents.ids.view(np.uint32)
+    words = _mixed(ids)
+    pairs = _mixed(np.roll(words, 1) + ids)
+    token_counts = np.diff(documents.token_edges)
+    firsts = documents.token_edges[:-1][token_counts > 0]
+    pairs[firsts] = words[firsts]  # a first word has no pair, and the repeat is dropped below
+    # Keys of 32 bits sort twice as fast.
+    kind = np.uint32 if len(documents) < 1 << (32 - bits) else np.uint64
+    starts = np.arange(len(documents) + 1, dtype=kind) << bits
+    keys = np.sort(
+        np.repeat(starts[:-1], token_counts) | np.stack([words, pairs]) >> (32 - bits), None
+    )
+    distinct = np.ones(len(keys), bool)
+    np.not_equal(keys[1:], keys[:-1], out=distinct[1:])
+    keys = keys.compress(distinct)
+    return (keys & ((1 << bits) - 1)).astype(np.int64), np.searchsorted(keys, starts)
+
+
+class NgramModel(torch.nn.Module):
+    """Logistic regression on hashed unigrams and bigrams, each counted once a document.
+
+    For ordered classes the weights are the coefficients of cosines over the scale, slow ones
+    first and largest. Neighbouring ratings then share their evidence.
+    """
+
+    importance: Tensor
+    basis: Tensor
+
+    def __init__(self, bits: int, classes: int, ordered: bool) -> None:
+        super().__init__()
+        self.bits = bits
+        waves = np.arange(1, classes)[:, None]
+        cosines = np.cos(np.pi * waves * (np.arange(classes) + 0.5) / classes)
+        basis = cosines * np.sqrt(2 / classes) / (waves if ordered else 1)
+        self.register_buffer("basis", torch.tensor(basis, dtype=torch.float32))
+        self.register_buffer("importance", torch.zeros(1 << bits))
+        self.weight = torch.nn.Parameter(torch.zeros(1 << bits, classes - 1))
+
+    def weigh(self, documents: Documents, chosen: Counts, targets: Counts) -> None:
+        """Set each n-gram's importance from its rarity, and from how much it says of the class."""
+        classes = self.basis.shape[1]
+        counts = np.zeros((1 << self.bits, classes), np.float32)
+        for indices, part in documents.parts(chosen):
+            buckets, edges = buckets_of(part, self.bits)
+            cells = buckets * classes + np.repeat(targets[indices], np.diff(edges))
+            np.add.at(counts.reshape(-1), cells, np.float32(1))
+        frequency = counts.sum(1)
+        repeated = np.flatnonzero(frequency > 1)
+        overall = (counts.sum(0, np.float64) + 1) / (counts.sum(dtype=np.float64) + classes)
+        shares = counts[repeated] + _PSEUDO_DOCUMENTS * overall
+        shares /= shares.sum(1, keepdims=True)
+        information = (shares * np.log(shares / overall)).sum(1).clip(0)
+        rarity = 1 + np.log((1 + len(chosen)) / (1 + frequency[repeated]))
+        self.importance[repeated] = torch.from_numpy(rarity * information**0.25).to(self.importance)
+
+    def forward(self, documents: Documents) -> Tensor:
+        """Logits [documents, classes], to be added to the classes' log shares."""
+        buckets, edges = (
+            torch.from_numpy(a).to(self.weight.device) for a in buckets_of(documents, self.bits)
+        )
+        values = self.importance.index_select(0, buckets)
+        norms = torch.segment_reduce(values.square(), "sum", offsets=edges).sqrt().clamp(min=1e-12)
+        sums = functional.embedding_bag(
+            buckets, self.weight, edges[:-1], mode="sum", sparse=True, per_sample_weights=values
+        )
+        return sums / norms[:, None] @ self.basis

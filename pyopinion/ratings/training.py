@@ -1,0 +1,162 @@
+"""From labelled reviews to a trained classifier."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from pyopinion.errors import FilePath, InputError
+from pyopinion.ratings import words
+from pyopinion.ratings.classifier import RatingClassifier
+from pyopinion.ratings.composers import COMPOSERS
+from pyopinion.ratings.corpus import Corpus, Reviews
+from pyopinion.ratings.encoders import ENCODERS
+from pyopinion.ratings.jobs import NetworkJob, NgramJob, Split
+from pyopinion.ratings.network import RatingNetwork
+from pyopinion.ratings.ngrams import NgramModel, bits_for
+from pyopinion.ratings.recipes import RECIPES, Recipe
+from pyopinion.ratings.scorer import Scorer
+from pyopinion.text.vocabulary import Vocabulary
+from pyopinion.training.loop import fit
+from pyopinion.training.optimiser import Optimisation
+from pyopinion.training.run import Run
+
+_NGRAM_RATE = 2.0
+_NGRAM_EPOCHS = 3
+_NGRAM_DOCUMENTS = 600_000  # over all epochs; more than this needs fewer of them
+
+
+def train(
+    data: Reviews,
+    dev: Reviews | None = None,
+    *,
+    vectors: FilePath | None = None,
+    recipe: str | Recipe = "default",
+    encoder: str | None = None,
+    composer: str | None = None,
+    epochs: int | None = None,
+    text: str | None = None,
+    label: str | None = None,
+    out: FilePath | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    resume: bool = False,
+    plot: FilePath | None = None,
+    quiet: bool = False,
+) -> RatingClassifier:
+    """Train on a file, a folder or (text, label) pairs. The options are the command's."""
+    settings = _settings(recipe, encoder, composer, epochs)
+    run = Run(out, seed, device, resume, plot, quiet)
+    place = run.start()
+    seen = Vocabulary()
+    corpora = [
+        Corpus.read(source, seen, grow=True, text=text, label=label)
+        for source in ([data] if dev is None else [data, dev])
+    ]
+    training, held_out = _splits(corpora, run)
+    if epochs is None:
+        settings = settings.for_epochs(settings.epochs_for(len(training.chosen)))
+
+    vocabulary = words.frequent_words(
+        seen, words.count_words(training.documents, training.chosen, len(seen))
+    )
+    matrix = None if vectors is None else words.file_vectors(vectors, vocabulary, seen)
+    new_ids = vocabulary.lookup(seen.words())
+    for corpus in corpora:
+        words.renumber(corpus.documents, new_ids)
+    counts = words.count_words(training.documents, training.chosen, len(vocabulary))
+    if matrix is None:
+        run.say(f"learning skip-gram vectors for {len(vocabulary) - 1:,} words")
+        matrix = words.skip_gram_vectors(
+            training.documents, training.chosen, counts, settings.vector_size, seed
+        )
+    elif (share := counts[matrix.any(axis=1)].sum() / counts.sum()) > 0:
+        run.say(f"the vectors cover {share:.1%} of the training tokens")
+    else:
+        raise InputError("none of the training words has a vector here", vectors)
+
+    model = untrained(words.standardised(matrix, counts), vocabulary, training, settings)
+    del matrix, seen
+    model.scorer.to(place)
+    if settings.ngrams:
+        run.say("fitting the n-gram model")
+        fit_ngrams(model, training, run)
+    fit(NetworkJob(model, settings, training, held_out), settings.optimisation, run)
+    return model
+
+
+def _settings(
+    recipe: str | Recipe, encoder: str | None, composer: str | None, epochs: int | None
+) -> Recipe:
+    for what, name, options in (
+        ("recipe", recipe, RECIPES),
+        ("encoder", encoder, ENCODERS),
+        ("composer", composer, COMPOSERS),
+    ):
+        if isinstance(name, str) and name not in options:
+            raise InputError(f"the {what} must be one of {', '.join(options)}, not {name!r}")
+    settings = RECIPES[recipe] if isinstance(recipe, str) else recipe
+    settings = replace(
+        settings, encoder=encoder or settings.encoder, composer=composer or settings.composer
+    )
+    return settings if epochs is None else settings.for_epochs(epochs)
+
+
+def _splits(corpora: list[Corpus], run: Run) -> tuple[Split, Split]:
+    """Training and dev, from a corpus for each or from one for both."""
+    corpus, dev = corpora[0], corpora[-1]
+    run.say(f"read {corpus.summary()}")
+    if len(corpus.labels) < 2:
+        cause = f"every review has the label {corpus.labels.names[0]!r}: training needs two or more"
+        raise InputError(cause, corpus.path)
+    if dev is corpus:
+        chosen, held_out = corpus.hold_out(np.random.default_rng(run.seed))
+        if len(held_out):
+            run.say(f"holding out {len(held_out):,} of them as dev")
+        else:
+            run.say("too few to hold any out: dev scores are of the training reviews")
+            held_out = chosen
+    else:
+        dev.check_overlap(corpus.labels)
+        run.say(f"dev: {dev.summary()}")
+        chosen, held_out = corpus.usable, dev.usable
+    return (
+        Split(corpus.documents, chosen, corpus.targets, corpus.labels),
+        Split(dev.documents, held_out, dev.targets, dev.labels),
+    )
+
+
+def untrained(
+    vectors: torch.Tensor, vocabulary: Vocabulary, training: Split, recipe: Recipe
+) -> RatingClassifier:
+    labels = training.labels
+    network = RatingNetwork(
+        vectors,
+        len(labels),
+        recipe.encoder,
+        recipe.composer,
+        recipe.hidden_size,
+        tune_vectors=recipe.vector_rate > 0,
+        dropout=recipe.dropout,
+        word_dropout=recipe.word_dropout,
+    )
+    if recipe.initial_range is not None:
+        for parameter in network.parameters():
+            if parameter is not network.vectors:
+                torch.nn.init.uniform_(parameter, -recipe.initial_range, recipe.initial_range)
+    ngrams = None
+    if recipe.ngrams:
+        bits = bits_for(len(training.documents.ids), len(labels))
+        ngrams = NgramModel(bits, len(labels), labels.values is not None)
+    scorer = Scorer(network, ngrams)
+    shares = np.bincount(training.targets[training.chosen]) / len(training.chosen)
+    scorer.log_prior.copy_(torch.from_numpy(np.log(shares)))
+    return RatingClassifier(scorer, vocabulary, labels)
+
+
+def fit_ngrams(model: RatingClassifier, training: Split, run: Run) -> None:
+    assert model.scorer.ngrams is not None
+    model.scorer.ngrams.weigh(training.documents, training.chosen, training.targets)
+    epochs = min(_NGRAM_EPOCHS, max(1, _NGRAM_DOCUMENTS // len(training.chosen)))
+    schedule = Optimisation(epochs, _NGRAM_RATE, method="sgd", anneal=1.0)
+    fit(NgramJob(model, training), schedule, Run(seed=run.seed, quiet=True))

@@ -1,0 +1,104 @@
+"""Which words a model knows, and their first vectors."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pyopinion.errors import FilePath
+from pyopinion.ratings.documents import Counts, Documents
+from pyopinion.text.vectors import read_vectors
+from pyopinion.text.vocabulary import UNKNOWN, Vocabulary
+
+MAX_TRAINING_WORDS = 100_000
+COMMON_VECTOR_WORDS = 60_000  # of a vector file, kept even if training never meets them
+_SMALL_CORPUS = 50_000  # tokens; below this even words seen once are worth keeping
+_SKIP_GRAM_TOKENS = 30_000_000  # over all passes
+_MAX_SKIP_GRAM_PASSES = 10
+_TYPICAL_VALUE = 0.4  # the root mean square of a token's vector, whatever its source
+
+
+def count_words(documents: Documents, chosen: Counts, size: int) -> Counts:
+    counts = np.zeros(size, np.int64)
+    for _, part in documents.parts(chosen):
+        counts += np.bincount(part.ids, minlength=size)
+    return counts
+
+
+def frequent_words(seen: Vocabulary, counts: Counts) -> Vocabulary:
+    """Most frequent first, so that the busy rows of every word table lie together."""
+    order = np.argsort(-counts, kind="stable")[:MAX_TRAINING_WORDS]
+    least = 1 if counts.sum() < _SMALL_CORPUS else 2
+    words = seen.words()
+    return Vocabulary(words[index] for index in order[counts[order] >= least])
+
+
+def renumber(documents: Documents, new_ids: NDArray[np.int32]) -> None:
+    """Replace the ids in place, since they are most of a run's memory."""
+    for block in np.array_split(documents.ids, 1 + len(documents.ids) // 1_000_000):
+        block[:] = new_ids[block]
+
+
+def file_vectors(path: FilePath, vocabulary: Vocabulary, seen: Vocabulary) -> NDArray[np.float32]:
+    """Add the file's common and `seen` words to the vocabulary, and return a row for every id.
+
+    The model reads lower case, so a word's lower-case vector wins over its other forms'.
+    """
+    words = seen.words()
+    vectors = read_vectors(path, {*words, *map(str.capitalize, words)}, COMMON_VECTOR_WORDS)
+    ids = vocabulary.add(vectors.words, lowercase=True)
+    order = np.argsort([word != word.lower() for word in vectors.words], kind="stable")
+    found, firsts = np.unique(ids[order], return_index=True)
+    matrix = np.zeros((len(vocabulary), vectors.matrix.shape[1]), np.float32)
+    matrix[found] = vectors.matrix[order[firsts]]
+    return matrix
+
+
+def skip_gram_vectors(
+    documents: Documents, chosen: Counts, counts: Counts, size: int, seed: int
+) -> NDArray[np.float32]:
+    """A row for each id in `counts`, learned from the chosen documents or an even sample of them."""
+    from gensim.models import Word2Vec
+
+    tokens = int(counts.sum())
+    sample = chosen[:: 1 + tokens // _SKIP_GRAM_TOKENS]
+    passes = min(max(_SKIP_GRAM_TOKENS // tokens, 1), _MAX_SKIP_GRAM_PASSES)
+    names = np.arange(len(counts)).astype(str).astype(object)
+
+    class Sentences:
+        def __iter__(self) -> Iterator[list[str]]:
+            for _, part in documents.parts(sample):
+                words = names[part.ids].tolist()
+                yield from map(
+                    words.__getitem__, map(slice, part.sentence_edges, part.sentence_edges[1:])
+                )
+
+    # With more workers the result would depend on their timing.
+    model = Word2Vec(
+        vector_size=size,
+        sg=1,
+        min_count=0,
+        sample=1e-4 if tokens > _SMALL_CORPUS else 1e-3,
+        workers=1,
+        seed=seed,
+    )
+    model.build_vocab_from_freq(dict(zip(names, np.maximum(counts, 1).tolist(), strict=True)))
+    sentences = int(documents.sentence_counts[sample].sum())
+    model.train(Sentences(), total_examples=sentences, epochs=passes)
+    matrix: NDArray[np.float32] = model.wv[names.tolist()]
+    return matrix
+
+
+def standardised(matrix: NDArray[np.float32], counts: Counts) -> torch.Tensor:
+    """Centre and scale the vectors over the training tokens, so that one recipe suits any source.
+
+    Words without a vector stay at zero, the mean.
+    """
+    matrix[UNKNOWN] = 0
+    known = matrix.any(axis=1)
+    weights = ((counts + 1e-6) * known).astype(np.float32)
+    weights /= max(weights.sum(), 1e-30)
+    matrix -= np.outer(known, weights @ matrix)
+    spread = np.sqrt(weights @ np.square(matrix).mean(axis=1))
+    return torch.from_numpy(matrix * np.float32(_TYPICAL_VALUE / (spread or 1)))
