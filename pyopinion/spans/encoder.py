@@ -1,0 +1,130 @@
+"""Frozen features of words in context, from a Hugging Face encoder."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from tqdm import tqdm
+
+from pyopinion.errors import InputError
+
+Words = tuple[str, ...]
+
+_LAYERS = 4  # the features are the mean of this many top layers
+_LONGEST_WINDOW = 512
+_BATCH_PIECES = 2048
+_PROBE = ("Critics", "called", "it", "unforgivably", "dull", ".")
+_FINGERPRINT_SIZE = 32
+
+
+class _Window(NamedTuple):
+    """One row of the encoder's input, and the word that each subword counts for, or -1."""
+
+    pieces: list[int]
+    words: list[int]
+
+
+class Encoder:
+    """`name` is a model on the Hugging Face Hub, or a folder."""
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        try:
+            import transformers
+        except ImportError:
+            raise InputError(
+                "an encoder needs transformers: pip install 'pyopinion[encoder]'"
+            ) from None
+        self.name = str(Path(name).resolve()) if Path(name).is_dir() else name
+        library: Any = transformers
+        library.logging.set_verbosity_error()
+        library.logging.disable_progress_bar()
+        try:
+            self._tokenizer = library.AutoTokenizer.from_pretrained(
+                name, add_prefix_space=True, trust_remote_code=False
+            )
+            model = library.AutoModel.from_pretrained(
+                name, dtype=torch.float32, trust_remote_code=False
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(f"the encoder {name!r} cannot be loaded: {error!s:.300}") from None
+        if not self._tokenizer.is_fast:
+            raise InputError(f"the tokenizer of {name!r} cannot align its subwords with words")
+        self._model = (model.get_encoder() if model.config.is_encoder_decoder else model).to(device)
+        self._model.eval().requires_grad_(False)
+        self._device = device
+        positions = getattr(model.config, "max_position_embeddings", _LONGEST_WINDOW)
+        # RoBERTa's first two positions are reserved.
+        self._window = min(self._tokenizer.model_max_length, positions - 2, _LONGEST_WINDOW)
+        self._cache: dict[Words, torch.Tensor] = {}
+        self.width: int = model.config.hidden_size
+
+    def fingerprint(self) -> list[float]:
+        """Changes with the weights or the tokenizer, which a name alone does not pin."""
+        return self.features([_PROBE]).float().mean(dim=0)[:_FINGERPRINT_SIZE].tolist()
+
+    def cached_features(self, sentences: Sequence[Words], progress: bool) -> torch.Tensor:
+        """As `features`, computing a sentence only the first time that this encoder meets it."""
+        new = [words for words in dict.fromkeys(sentences) if words not in self._cache]
+        parts = self.features(new, progress).split([len(words) for words in new])
+        self._cache.update(zip(new, parts, strict=False))
+        return torch.cat([self._cache[words] for words in sentences])
+
+    @torch.no_grad()
+    def features(self, sentences: Sequence[Words], progress: bool = False) -> torch.Tensor:
+        """float16 [words, width] on the CPU: the mean of each word's subwords, standardised."""
+        total = sum(map(len, sentences))
+        sums = torch.zeros(total + 1, self.width)  # the last row takes what counts for no word
+        windows = sorted(self._windows(sentences), key=lambda window: -len(window.pieces))
+        hidden = None if progress else True
+        with tqdm(total=len(windows), desc="encoding", leave=False, disable=hidden) as bar:
+            start = 0
+            while start < len(windows):
+                batch = windows[start : start + max(1, _BATCH_PIECES // len(windows[start].pieces))]
+                words = _padded([window.words for window in batch], -1).flatten()
+                sums.index_add_(0, words % (total + 1), self._states(batch).flatten(0, 1).cpu())
+                start += len(batch)
+                bar.update(len(batch))
+        # Standardising each word makes the sum as good as the mean, and evens out encoders' scales.
+        return torch.nn.functional.layer_norm(sums[:total], [self.width]).half()
+
+    def _states(self, batch: list[_Window]) -> torch.Tensor:
+        pieces = _padded([window.pieces for window in batch], self._tokenizer.pad_token_id or 0)
+        mask = _padded([[1] * len(window.pieces) for window in batch], 0)
+        output = self._model(
+            input_ids=pieces.to(self._device),
+            attention_mask=mask.to(self._device),
+            output_hidden_states=True,
+        )
+        return torch.stack(output.hidden_states[-_LAYERS:]).mean(dim=0)
+
+    def _windows(self, sentences: Sequence[Words]) -> Iterator[_Window]:
+        """Windows overlap by half, and a subword counts in the one where it has more context."""
+        if not sentences:
+            return
+        texts = [[word.encode(errors="replace").decode() for word in words] for words in sentences]
+        encoded = self._tokenizer(texts, is_split_into_words=True)
+        first_word = 0
+        for row, sentence in enumerate(sentences):
+            pieces = encoded["input_ids"][row]
+            words = [-1 if word is None else first_word + word for word in encoded.word_ids(row)]
+            first_word += len(sentence)
+            real = [position for position, word in enumerate(words) if word >= 0]
+            if not real:
+                continue
+            begin, end = real[0], real[-1] + 1
+            room = self._window - (len(pieces) - len(real))
+            counted = begin
+            while counted < end:
+                start = max(begin, min(counted - room // 4, end - room))
+                stop = min(start + room, end)
+                upto = stop if stop == end else stop - room // 4
+                row_pieces = pieces[:begin] + pieces[start:stop] + pieces[end:]
+                row_words = [-1] * (begin + counted - start) + words[counted:upto]
+                yield _Window(row_pieces, row_words + [-1] * (len(row_pieces) - len(row_words)))
+                counted = upto
+
+
+def _padded(rows: list[list[int]], filler: int) -> torch.Tensor:
+    width = max(map(len, rows))
+    return torch.tensor([row + [filler] * (width - len(row)) for row in rows])

@@ -1,0 +1,181 @@
+"""The tagger as the training loop sees it: batches, loss and dev scores."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from pyopinion.errors import InputError
+from pyopinion.spans.decoding import BEGIN, OUTSIDE, Floats, decode, encode_tags
+from pyopinion.spans.encoder import Encoder
+from pyopinion.spans.inputs import Inputs, Sources
+from pyopinion.spans.metrics import Scores, check_labels, check_shared_label, score_tables
+from pyopinion.spans.network import Networks
+from pyopinion.spans.recipes import Recipe, schedule
+from pyopinion.spans.table import SpanTable
+from pyopinion.spans.tagger import SpanTagger
+from pyopinion.spans.tokenized import Style, flatten, labels_of
+from pyopinion.spans.types import Example
+from pyopinion.spans.words import Spellings, WordVectors
+from pyopinion.training.job import Indices, Job
+from pyopinion.training.model_file import ModelFile
+from pyopinion.training.optimiser import Group
+from pyopinion.training.run import Run
+
+MAX_LABELS = 256
+# Nearest the middle first, since the first of equally good thresholds wins.
+_THRESHOLDS = (0.5, 0.45, 0.55, 0.4, 0.6, 0.35, 0.65, 0.3, 0.7, 0.25, 0.2)
+_MEAN = "mean F1"
+_FEW_UPDATES, _FEW_SPANS = 300, 100
+
+
+class TaggerJob(Job):
+    def __init__(
+        self,
+        train: Sequence[Example],
+        dev: Sequence[Example],
+        vectors: WordVectors | None,
+        encoder: Encoder | None,
+        recipe: Recipe,
+        run: Run,
+        device: torch.device,
+    ) -> None:
+        self.recipe = recipe
+        self.labels = labels = _checked_labels(train, dev)
+        style = Style.of(train)
+        tokens, spans = flatten(train, labels, style)
+        dev_tokens, self.dev_spans = flatten(dev, labels, style)
+        if not len(tokens.ids) or not len(dev_tokens.ids):
+            raise InputError(f"the {'dev' if len(tokens.ids) else 'training'} data has no words")
+        spellings = None
+        if recipe.always_spellings or vectors is None:
+            spellings = Spellings.learn(
+                tokens.forms, np.bincount(tokens.ids, minlength=len(tokens.forms)).tolist()
+            )
+        if vectors:
+            known = (vectors.vocabulary.lookup(tokens.forms) > 0)[tokens.ids].mean()
+            run.say(f"{known:.1%} of the training tokens have a vector")
+        sources = Sources(vectors, spellings, encoder)
+        self.train, self.dev = (
+            Inputs(part, sources, device, cache=True, progress=run.speaks)
+            for part in (tokens, dev_tokens)
+        )
+        tags = encode_tags(spans, len(tokens.ids), len(labels))
+        overlapping = bool(((tags != OUTSIDE).sum(axis=0) > 1).any())
+        self.tags = torch.from_numpy(tags).to(device)
+        self.tag_weights = torch.tensor([recipe.outside_weight, 1.0, 1.0], device=device)
+        self.optimisation = schedule(recipe, len(self.train.lengths))
+        torch.manual_seed(run.seed)
+        network = _initialised(recipe, sources, len(labels)).to(device)
+        self.network = network
+        self.tagger = SpanTagger(
+            tuple(labels), overlapping, style, recipe.architecture, sources, network
+        )
+
+    def batches(self, random: np.random.Generator) -> Sequence[Indices]:
+        order = random.permutation(len(self.train.lengths))
+        size = self.recipe.batch_size
+        return [order[start : start + size] for start in range(0, len(order), size)]
+
+    def loss(self, examples: Indices) -> torch.Tensor:
+        logits, outputs = self.network(self.train.batch(examples))
+        tags = self.tags[:, torch.from_numpy(self.train.positions(examples))]
+        loss = torch.nn.functional.cross_entropy(logits, tags, self.tag_weights, reduction="sum")
+        if self.recipe.activation_l2:
+            squares = sum(torch.dot(output.flatten(), output.flatten()) for output in outputs)
+            loss = loss + self.recipe.activation_l2 / 2 * squares
+        return loss
+
+    def divisor(self, batch: Indices) -> float:
+        return float(self.train.lengths[batch].sum()) if self.recipe.mean_loss else 1.0
+
+    def groups(self) -> list[Group]:
+        heads = [p for part in self.tagger.network.parts for p in part.head.parameters()]
+        dense, sparse = super().groups()
+        others = [p for p in dense.parameters if not any(p is head for head in heads)]
+        return [Group(others), Group(heads, self.recipe.head_rate), sparse]
+
+    def criteria(self) -> dict[str, torch.nn.Module]:
+        if self.recipe.architecture.network_per_label:
+            return {
+                f"{label} F1": part
+                for label, part in zip(self.labels, self.tagger.network.parts, strict=True)
+            }
+        return {_MEAN: self.network}
+
+    def evaluate(self) -> dict[str, float]:
+        """Proportional F1s. It also sets the thresholds that suit the present weights."""
+        probabilities = self.tagger.probabilities(self.dev)
+        if self.recipe.tune_thresholds:
+            self.tagger.thresholds = self._best_thresholds(probabilities)
+        scores = self._score(probabilities, self.tagger.thresholds)
+        figures = {f"{label} F1": scores[label].proportional.f1 for label in self.labels}
+        return figures | {_MEAN: float(np.mean(list(figures.values())))}
+
+    def finish(self) -> None:
+        self.evaluate()
+
+    def to_file(self) -> ModelFile:
+        return self.tagger.to_file()
+
+    def complaint(self) -> str | None:
+        """Why the trained model finds no span of some label, if that is so."""
+        found = self._decode(self.tagger.probabilities(self.dev), self.tagger.thresholds)
+        expected = self.dev_spans.label if len(self.dev_spans.label) else range(len(self.labels))
+        missed = sorted(set(expected) - set(found.label))
+        if not missed:
+            return None
+        names = ", ".join(self.labels[label] for label in missed)
+        spans = int((self.tags[missed] == BEGIN).sum())
+        updates = self.optimisation.epochs * math.ceil(
+            len(self.train.lengths) / self.recipe.batch_size
+        )
+        if not len(self.dev_spans.label):
+            why = "dev has no spans, so it cannot show what was learned. Give other dev data"
+        elif updates < _FEW_UPDATES:
+            why = f"training made only {updates} updates. Give it more epochs"
+        elif spans < _FEW_SPANS * len(missed):
+            why = f"training saw only {spans} such spans. Label more"
+        else:
+            why = "the network settled on the commonest tag. Try another rate, or fewer layers"
+        if self.recipe.initial_range:
+            why += ", or use the default recipe: the paper's small initial weights are slow to grow"
+        return f"for {names} the model predicts nothing but O on dev: {why}"
+
+    def _decode(self, probabilities: Floats, thresholds: Floats | None) -> SpanTable:
+        return decode(probabilities, self.dev.lengths, thresholds, self.tagger.overlapping).spans
+
+    def _score(self, probabilities: Floats, thresholds: Floats | None) -> Scores:
+        return score_tables(self.dev_spans, self._decode(probabilities, thresholds), self.labels)
+
+    def _best_thresholds(self, probabilities: Floats) -> Floats:
+        candidates = np.array(_THRESHOLDS, dtype=np.float32)
+        merits = []
+        for threshold in candidates:
+            scores = self._score(probabilities, np.full(len(self.labels), threshold))
+            merits.append([scores[label].proportional.f1 for label in self.labels])
+        return candidates[np.argmax(merits, axis=0)]
+
+
+def _checked_labels(train: Sequence[Example], dev: Sequence[Example]) -> list[str]:
+    labels = labels_of(train)
+    if not labels:
+        raise InputError("the training data has no spans, so a model could predict nothing but O")
+    if len(labels) > MAX_LABELS:
+        raise InputError(f"the training data has {len(labels):,} labels; the limit is {MAX_LABELS}")
+    check_labels(labels)
+    check_shared_label(labels_of(dev), labels)
+    return labels
+
+
+def _initialised(recipe: Recipe, sources: Sources, labels: int) -> Networks:
+    network = Networks(recipe.architecture, sources, labels, recipe.dropout)
+    for name, parameter in network.named_parameters():
+        if recipe.one_bias and "bias_hh" in name:
+            parameter.requires_grad_(False).zero_()
+        elif "spellings" in name:
+            torch.nn.init.normal_(parameter, std=0.1)
+        elif recipe.initial_range:
+            torch.nn.init.uniform_(parameter, -recipe.initial_range, recipe.initial_range)
+    return network

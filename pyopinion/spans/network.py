@@ -1,0 +1,112 @@
+"""The deep bidirectional network, with an O, B, I head for each label."""
+
+from dataclasses import dataclass
+
+import torch
+from torch.nn import functional
+
+from pyopinion import nn
+from pyopinion.spans.decoding import TAGS
+from pyopinion.spans.inputs import Batch, Sources
+
+
+@dataclass(frozen=True)
+class Architecture:
+    cell: str
+    layers: int
+    hidden: int  # units in each direction
+    bidirectional: bool
+    spelling_width: int  # of the learned vector that a word's spelling features add up to
+    network_per_label: bool
+
+
+@dataclass(frozen=True)
+class Dropout:
+    recurrent: float = 0.0  # on the state, one mask a sentence
+    output: float = 0.0  # on each layer's output, one mask a token
+    input: float = 0.0  # on word vectors (one mask a distinct word) and encoder features
+    spelling: float = 0.0  # on whole spelling features
+
+
+class Network(torch.nn.Module):
+    def __init__(
+        self, shape: Architecture, sources: Sources, labels: int, dropout: Dropout
+    ) -> None:
+        super().__init__()
+        self.dropout = dropout
+        width = sources.vectors.width if sources.vectors else 0
+        self.spellings = self.context = None
+        if sources.spellings:
+            self.spellings = torch.nn.EmbeddingBag(
+                len(sources.spellings.names) + 1,
+                shape.spelling_width,
+                mode="sum",
+                sparse=True,
+                _weight=torch.zeros(len(sources.spellings.names) + 1, shape.spelling_width),
+            )
+            width += shape.spelling_width
+        directions = 1 + shape.bidirectional
+        # A module a layer, since the paper's recipe penalises every layer's output.
+        self.stack = [
+            nn.CELLS[shape.cell](
+                directions * shape.hidden if index else width,
+                shape.hidden,
+                bidirectional=shape.bidirectional,
+                recurrent_dropout=dropout.recurrent,
+            )
+            for index in range(shape.layers)
+        ]
+        self.layers = torch.nn.ModuleList(self.stack)
+        if sources.encoder:
+            projected = directions * len(self.stack[0].get_parameter("weight_ih_l0"))
+            self.context = torch.nn.Linear(sources.encoder.width, projected, bias=False)
+        self.head = torch.nn.Linear(directions * shape.hidden, labels * TAGS)
+
+    def forward(self, batch: Batch) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        """Logits, [labels, tags, tokens], and each layer's output."""
+        rows = self._projected(batch)
+        outputs: list[torch.Tensor] = []
+        for layer in self.stack:
+            outputs.append(layer.concatenated(rows, batch.lengths, projected=not outputs)[0])
+            rows = self._dropped(outputs[-1], self.dropout.output)
+        logits = torch.addmm(self.head.bias[:, None], self.head.weight, rows.T)
+        return logits.unflatten(0, (-1, TAGS)), outputs
+
+    def _projected(self, batch: Batch) -> torch.Tensor:
+        """The first layer's input product, computed once for each distinct word."""
+        parts = [] if batch.vectors is None else [batch.vectors]
+        if self.spellings is not None and batch.spellings is not None:
+            features = batch.spellings
+            if self.training:
+                features = features * (torch.rand_like(features.float()) >= self.dropout.spelling)
+            parts.append(self.spellings(features))
+        words = self._dropped(
+            torch.cat(parts, 1) if len(parts) > 1 else parts[0], self.dropout.input
+        )
+        rows = self.stack[0].project(words).index_select(0, batch.words)
+        if self.context is not None and batch.context is not None:
+            context = self._dropped(batch.context, self.dropout.input)
+            rows = torch.addmm(rows, context, self.context.weight.T, alpha=_CONTEXT_SCALE)
+        return rows
+
+    def _dropped(self, rows: torch.Tensor, share: float) -> torch.Tensor:
+        return functional.dropout(rows, share) if self.training and share else rows
+
+
+_CONTEXT_SCALE = 0.5
+
+
+class Networks(torch.nn.Module):
+    """One network for all labels, or one for each."""
+
+    def __init__(
+        self, shape: Architecture, sources: Sources, labels: int, dropout: Dropout
+    ) -> None:
+        super().__init__()
+        shares = [1] * labels if shape.network_per_label else [labels]
+        self.parts = [Network(shape, sources, share, dropout) for share in shares]
+        self.networks = torch.nn.ModuleList(self.parts)
+
+    def forward(self, batch: Batch) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        logits, outputs = zip(*(network(batch) for network in self.parts), strict=True)
+        return torch.cat(logits), [output for own in outputs for output in own]

@@ -1,0 +1,60 @@
+"""Scoring any system's output, even where it splits tokens and sentences differently."""
+
+import os
+from typing import NamedTuple
+
+import numpy as np
+
+from pyopinion.errors import InputError
+from pyopinion.spans.corpus import Data, read_corpus
+from pyopinion.spans.metrics import Scores, check_shared_label, score_tables
+from pyopinion.spans.table import Integers, SpanTable
+from pyopinion.spans.tokenized import Style, Tokenized, flatten, labels_of
+
+_STYLE = Style(lowercase=True)
+
+
+def score(
+    gold: Data, predicted: Data, *, fold: int | None = None, split: str | None = None
+) -> Scores:
+    """Compare two annotations of the same text, on the gold tokens."""
+    gold_examples, predicted_examples = read_corpus(gold, fold, split), read_corpus(predicted)
+    check_shared_label(labels_of(gold_examples), labels_of(predicted_examples))
+    labels = labels_of(gold_examples + predicted_examples)
+    gold_tokens, gold_spans = flatten(gold_examples, labels, _STYLE)
+    tokens, spans = flatten(predicted_examples, labels, _STYLE)
+    return score_tables(gold_spans, _moved(spans, _places(tokens), _places(gold_tokens)), labels)
+
+
+class _Places(NamedTuple):
+    """Each token's first and last character, counted so that punctuation cannot shift words."""
+
+    first: Integers
+    last: Integers
+    letters: str
+
+
+def _places(tokens: Tokenized) -> _Places:
+    forms = ["".join(form.split()) or " " for form in tokens.forms]
+    sizes = np.array(list(map(len, forms)))[tokens.ids]
+    text = "".join(map(forms.__getitem__, tokens.ids.tolist()))
+    is_letter = np.fromiter(map(str.isalnum, text), bool, len(text))
+    index = np.arange(len(text))
+    since_letter = index - np.maximum.accumulate(np.where(is_letter, index, -1))
+    place = (np.cumsum(is_letter) << 32) + since_letter
+    ends = np.cumsum(sizes)
+    return _Places(place[ends - sizes], place[ends - 1], "".join(filter(str.isalnum, text)))
+
+
+def _moved(spans: SpanTable, source: _Places, target: _Places) -> SpanTable:
+    if source.letters != target.letters:
+        at = len(os.path.commonprefix([source.letters, target.letters]))  # noqa: RUF071
+        gold, predicted = (side.letters[max(at - 20, 0) : at + 20] for side in (target, source))
+        token = np.searchsorted(target.last, (at + 1) << 32) + 1
+        raise InputError(
+            f"gold and predicted hold different text from gold token {token:,} on: leaving out"
+            f" spaces and punctuation, gold has {gold!r} and predicted has {predicted!r}"
+        )
+    start = np.searchsorted(target.last, source.first[spans.start])
+    end = np.searchsorted(target.first, source.last[spans.end - 1], side="right")
+    return SpanTable(*np.unique(np.stack([start, end, spans.label])[:, start < end], axis=1))

@@ -1,0 +1,31 @@
+"""Spans as arrays over a corpus whose sentences are laid end to end."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Integers = NDArray[np.int64]
+
+
+class SpanTable(NamedTuple):
+    """One row a span. Positions count tokens from the corpus's start; `end` is exclusive."""
+
+    start: Integers
+    end: Integers
+    label: Integers
+
+    def of_label(self, label: int) -> "SpanTable":
+        keep = self.label == label
+        return SpanTable(self.start[keep], self.end[keep], self.label[keep])
+
+
+def starts_of(lengths: Integers) -> Integers:
+    return np.cumsum(lengths) - lengths
+
+
+def covered(spans: SpanTable, tokens: int) -> NDArray[np.bool_]:
+    """For each token, whether it lies in any span."""
+    size = tokens + 1
+    change = np.bincount(spans.start, minlength=size) - np.bincount(spans.end, minlength=size)
+    return np.cumsum(change[:tokens]) > 0
