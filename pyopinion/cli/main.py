@@ -11,6 +11,7 @@ import argparse
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -61,7 +62,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if args.version:
             print("pyopinion", import_module("importlib.metadata").version("pyopinion"))
         elif "run" in args:
-            status = args.run(args) or 0
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_: _report(f"warning: {message}")
+                status = args.run(args) or 0
         else:
             parser.print_help()
         sys.stdout.flush()
@@ -73,5 +76,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except (InputError, TrainingError, OSError) as error:
-        print("pyopinion:", printable(str(error).replace("\n", " ")), file=sys.stderr)
+        _report(str(error))
         return 1
+
+
+def _report(message: str) -> None:
+    print("pyopinion:", printable(message.replace("\n", " ")), file=sys.stderr)

@@ -12,6 +12,7 @@ examples:
 import argparse
 import io
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
             write_predictions(model, table, out, form, args.explain)
     if form == "csv" and table.late_keys:
         cause = f"have no column, since the first {KEY_RECORDS:,} records lack them"
-        print(f"pyopinion: the keys {sorted(table.late_keys)[:20]} {cause}", file=sys.stderr)
+        warnings.warn(f"the keys {sorted(table.late_keys)[:20]} {cause}", stacklevel=1)
 
 
 def _format(args: argparse.Namespace) -> str:

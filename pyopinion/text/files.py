@@ -36,10 +36,9 @@ def open_bytes(path: FilePath) -> Iterator[io.BufferedReader]:
     with ExitStack() as stack:
         try:
             source = sys.stdin.fileno() if path == STDIN else path
-            stream = stack.enter_context(open(source, "rb", 1 << 16, closefd=path != STDIN))
+            stream: Any = stack.enter_context(open(source, "rb", 1 << 16, closefd=path != STDIN))
         except OSError as error:
             raise InputError(str(error.strerror).lower(), path) from None
-        assert isinstance(stream, io.BufferedReader)
         try:
             if stream.peek().startswith(b"\x1f\x8b"):
                 stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), 1 << 16)

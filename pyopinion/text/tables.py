@@ -134,9 +134,10 @@ def _grid(header: Row, rows: Iterable[Row], wanted: Wanted, path: FilePath) -> T
                 cause = f"the row has {len(cells)} cells and the header has {width}"
                 raise InputError(f"{cause}: is a separator inside a text not quoted?", path, line)
             # A lone "" is how a table of one column writes an empty text.
-            if (width == 1 and cells == [""]) or not is_blank(cells):
-                if cells[1:] != repeat or not str(cells[0]).endswith(names[0]):
-                    yield line, [*cells[:width], *[""] * (width - len(cells))]
+            is_empty_text = width == 1 and cells == [""]
+            is_repeat = cells[1:] == repeat and str(cells[0]).endswith(names[0])
+            if is_empty_text or not (is_repeat or is_blank(cells)):
+                yield line, [*cells[:width], *[""] * (width - len(cells))]
 
     return Table(path, names, columns.find(names, wanted, path, header[0]), body())
 
@@ -188,8 +189,8 @@ def _seekable(stream: io.BufferedReader) -> io.BufferedIOBase:
 
 
 def _parquet(stream: io.BufferedReader, wanted: Wanted, path: FilePath) -> Table:
-    import pyarrow
-    import pyarrow.parquet
+    import pyarrow  # type: ignore[import-untyped]
+    import pyarrow.parquet  # type: ignore[import-untyped]
 
     @contextmanager
     def reading() -> Iterator[None]:
@@ -220,7 +221,9 @@ def _workbook(stream: io.BufferedReader, wanted: Wanted, path: FilePath) -> Tabl
     try:
         book = CalamineWorkbook.from_filelike(_seekable(stream))
         sheets = {
-            sheet.name: book.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
+            sheet.name: book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
             for sheet in book.sheets_metadata
             if sheet.visible == SheetVisibleEnum.Visible
         }

@@ -1,5 +1,6 @@
 """The files of a run in progress: the best model so far, and the state to resume from."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -19,7 +20,7 @@ class Checkpoint:
         self, out: FilePath, state: Sequence[torch.Tensor], identity: dict[str, Any]
     ) -> None:
         self._state = {str(index): tensor for index, tensor in enumerate(state)}
-        self._identity = identity
+        self._identity = json.loads(json.dumps(identity))  # as it will read back
         self._out = Path(out)
         self._beside = Path(f"{self._out}.best")
         self.path = Path(f"{self._out}.resume")

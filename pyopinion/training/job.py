@@ -52,5 +52,12 @@ class Job(ABC):
             Group([p for p in trainable if p in sparse], sparse=True),
         ]
 
+    def identity(self) -> dict[str, object]:
+        """Named JSON values that a resumed run must share: the recipe, a hash of the data.
+
+        The loop compares the seed, its own settings, the initial weights and the batches anyway.
+        """
+        return {}
+
     def finish(self) -> None:  # noqa: B027
         """Last changes, such as calibration, with the best weights in place and before saving."""

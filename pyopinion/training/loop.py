@@ -29,6 +29,7 @@ def fit(job: Job, settings: Optimisation, run: Run) -> list[Epoch]:
 class _Trainer:
     def __init__(self, job: Job, settings: Optimisation, run: Run) -> None:
         self.job, self.settings, self.run = job, settings, run
+        processes.copy_from_first(job.network.state_dict().values())
         self.optimiser = Optimiser(job.groups(), settings)
         self.parameters = self.optimiser.dense + self.optimiser.sparse
         self.history: list[Epoch] = []
@@ -44,7 +45,7 @@ class _Trainer:
             identity = asdict(settings) | {"seed": run.seed, "data or network": checksum({}, start)}
             copies = [*self.average.copies.values(), *self.best.values()]
             state = [self.updates, *self.parameters, *self.optimiser.state(), *copies]
-            self.checkpoint = Checkpoint(run.out, state, identity)
+            self.checkpoint = Checkpoint(run.out, state, identity | job.identity())
 
     def fit(self) -> list[Epoch]:
         if self.checkpoint and self.run.resume:
@@ -59,7 +60,7 @@ class _Trainer:
                 while not self.done():
                     self.epoch(bar)
         except (KeyboardInterrupt, TrainingError):
-            if self.checkpoint and self.history:
+            if self.checkpoint and self.history and self.checkpoint.best_path.exists():
                 self.run.say(f"the best model so far is in {self.checkpoint.best_path}")
             raise
         self.finish()
@@ -99,10 +100,10 @@ class _Trainer:
                     if parameter in self.best:
                         self.best[parameter].copy_(parameter)
         if self.checkpoint and processes.rank() == 0:
-            self.checkpoint.write(self.history)
             if improved and not self.done():
                 with weights.using(self.best):
                     self.job.to_file().write(self.checkpoint.best_path)
+            self.checkpoint.write(self.history)
         bar.clear()
         self.run.say(f"{epoch}{'  *' if improved else ''}")
 
@@ -136,9 +137,9 @@ class _Trainer:
     def check_finite(self, value: torch.Tensor, number: int) -> None:
         if not math.isfinite(value):
             raise TrainingError(
-                f"training diverged in epoch {number}: the loss or the weights are no longer finite."
-                f" The learning rate, {self.settings.rate:g}, is too high for this network and data,"
-                " or the word vectors are very large"
+                f"training diverged in epoch {number}: the loss or the weights are not finite."
+                f" The learning rate, {self.settings.rate:g}, is too high for this network"
+                " and data, or the word vectors are very large"
             )
 
     def finish(self) -> None:

@@ -41,7 +41,7 @@ class Model(ABC, Generic[Prediction]):
     labels: Sequence[str]
 
     def predict(self, texts: Iterable[str], *, explain: bool = False) -> list[Prediction]:
-        """One prediction for each text, in order. `explain` adds each sentence's effect on a rating."""
+        """One prediction for each text, in order. `explain` adds a rating's sentence effects."""
         return list(self.stream(texts, explain=explain))
 
     def stream(self, texts: Iterable[str], *, explain: bool = False) -> Iterator[Prediction]:
@@ -58,7 +58,7 @@ class Model(ABC, Generic[Prediction]):
         self.to_file().write(path)
 
     def to_conll(self, text: str, prediction: Prediction) -> str:
-        """The text's tokens and predicted tags in columns, with a blank line after each sentence."""
+        """The text's tokens and predicted tags in columns, and a blank line after a sentence."""
         raise InputError(f"CoNLL output needs a spans model, and this is a {self.task} model")
 
     @abstractmethod

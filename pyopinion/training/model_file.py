@@ -75,10 +75,10 @@ def is_model_file(path: FilePath) -> bool:
 
 
 def checksum(header: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> str:
-    """XXH3 of the header and of each tensor's name, shape and bytes, in order of name."""
+    """XXH3 of the header and of each tensor's name, type, shape and bytes, in order of name."""
     digest = xxhash.xxh3_64(json.dumps(header).encode())
     for name, tensor in sorted(tensors.items()):
-        digest.update(json.dumps([name, *tensor.shape]).encode())
+        digest.update(json.dumps([name, str(tensor.dtype), *tensor.shape]).encode())
         if tensor.numel():
             digest.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()

@@ -2,7 +2,7 @@
 
 import atexit
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import torch
@@ -34,6 +34,11 @@ def from_first(value: Value) -> Value:
     if count() > 1:
         dist.broadcast_object_list(box)
     return box[0]
+
+
+def copy_from_first(tensors: Iterable[torch.Tensor]) -> None:
+    for tensor in tensors if count() > 1 else ():
+        dist.broadcast(tensor, 0)
 
 
 def sum_gradients(

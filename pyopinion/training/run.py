@@ -1,8 +1,8 @@
 """Where and how a training run happens, whatever the task and recipe."""
 
-import os
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
@@ -31,11 +31,8 @@ class Run:
             raise InputError(f"the seed must be from 0 to {2**32 - 1}, not {self.seed}")
         if self.out is not None:
             check_writable(self.out)
-            if (
-                os.path.exists(self.out)
-                and os.path.getsize(self.out)
-                and not is_model_file(self.out)
-            ):
+            out = Path(self.out)
+            if out.exists() and out.stat().st_size and not is_model_file(out):
                 raise InputError("exists and is not a model, so it is not overwritten", self.out)
         elif self.resume:
             raise InputError("resume needs out, the model file of the interrupted run")
