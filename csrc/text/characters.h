@@ -3,13 +3,16 @@
 
 #include <pybind11/pybind11.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <string>
 
 namespace pyopinion::text {
 
-// The kinds from `letter` on make up words. A mark (accent, vowel sign, joiner) also extends a symbol.
+// The kinds from `letter` on make up words. A mark (accent, vowel sign, joiner) also extends a
+// symbol.
 enum class Kind : uint8_t { unseen, space, symbol, letter, digit, mark };
 
 inline Kind classify(char32_t c) {
@@ -49,6 +52,17 @@ inline char32_t to_lower(char32_t c) {
 
 inline bool is_one_of(char32_t c, std::u32string_view set) { return set.find(c) != set.npos; }
 
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+constexpr uint64_t each_byte = 0x0101010101010101;
+
+// Up to eight ASCII letters, the first in the lowest byte. Most tokens are no more than this.
+struct Letters {
+  uint64_t bytes;
+  int count;
+
+  Letters lower() const { return {bytes | (bytes >> 1 & 0x20 * each_byte), count}; }
+};
+
 // A Python string's own storage: one, two or four bytes a character.
 template <class Char>
 struct Text {
@@ -57,6 +71,23 @@ struct Text {
 
   // Both ends of a text read as spaces, so rules may look around freely.
   char32_t operator[](int64_t i) const { return uint64_t(i) < uint64_t(size) ? data[i] : U' '; }
+
+  // The ASCII letters that start at `i`, at most eight, found without a branch for each.
+  Letters letters(int64_t i) const {
+    uint64_t bytes = 0;
+    if (sizeof(Char) == 1 && i + 8 <= size) {
+      std::memcpy(&bytes, data + i, 8);
+    } else {
+      for (int k = 0; k < 8; ++k) bytes |= uint64_t{std::min((*this)[i + k], U'\xFF')} << 8 * k;
+    }
+    const uint64_t lower = (bytes | 0x20 * each_byte) & 0x7F * each_byte;
+    const uint64_t from_a = lower + (0x80 - 'a') * each_byte;
+    const uint64_t past_z = lower + (0x7F - 'z') * each_byte;
+    const uint64_t others = (~from_a | past_z | bytes) & 0x80 * each_byte;
+    if (others == 0) return {bytes, 8};
+    const int count = __builtin_ctzll(others) / 8;
+    return {bytes & ((uint64_t{1} << 8 * count) - 1), count};
+  }
 
   Text slice(int64_t start, int64_t end) const { return {data + start, end - start}; }
 

@@ -57,18 +57,26 @@ py::list words(const Vocabulary& vocabulary) {
   return result;
 }
 
-py::tuple tokenize(const py::iterable& texts, Vocabulary& vocabulary, bool grow, bool lowercase, bool split_contractions, bool split_hyphens) {
+py::tuple tokenize(const py::iterable& texts, Vocabulary& vocabulary, bool grow, bool lowercase,
+                   bool split_contractions, bool split_hyphens) {
   std::vector<int32_t> ids, starts, ends;
   std::vector<int64_t> sentence_lengths, sentence_counts;
   for_each_text(texts, [&](auto text) {
     const size_t sentences_before = sentence_lengths.size();
     const auto on_token = [&](int64_t start, int64_t end) {
       const auto word = text.slice(start, end);
-      ids.push_back(grow ? vocabulary.add(word, lowercase) : vocabulary.find(word));
+      int32_t id = 0;
+      if (const Letters letters = text.letters(start); letters.count == word.size) {
+        id = vocabulary.find_exact(grow && lowercase ? letters.lower() : letters);
+        if (id == 0 && !grow) id = vocabulary.find_exact(letters.lower());
+      }
+      if (id == 0) id = grow ? vocabulary.add(word, lowercase) : vocabulary.find(word);
+      ids.push_back(id);
       starts.push_back(int32_t(start));
       ends.push_back(int32_t(end));
     };
-    scan(text, {split_contractions, split_hyphens}, on_token, [&](int64_t length) { sentence_lengths.push_back(length); });
+    scan(text, {split_contractions, split_hyphens}, on_token,
+         [&](int64_t length) { sentence_lengths.push_back(length); });
     sentence_counts.push_back(sentence_lengths.size() - sentences_before);
   });
   return py::make_tuple(to_array(ids), to_array(starts), to_array(ends), to_array(sentence_lengths),

@@ -9,6 +9,9 @@ namespace pyopinion::text {
 // A line this long that ends without punctuation is taken as wrapped prose, not as a list item.
 constexpr int64_t wrapped_line_length = 55;
 
+// Text without any punctuation is cut at this many tokens, which bounds the memory of a sentence.
+constexpr int64_t longest_sentence = 1000;
+
 // Closing quotes and brackets stay with the sentence that they follow.
 template <class Char>
 bool is_closer(Text<Char> token, bool attached) {
@@ -20,21 +23,21 @@ bool is_closer(Text<Char> token, bool attached) {
 template <class Char>
 bool is_common_opener(Text<Char> token) {
   for (const std::string_view word :
-       {"the", "a", "an", "it", "he", "she", "they", "we", "i", "you", "this", "that", "these",
-        "there", "but", "in", "if", "however", "my", "when", "what"})
+       {"the",  "a",     "an",    "it",  "he", "she", "they",    "we", "i",    "you", "this",
+        "that", "these", "there", "but", "in", "if",  "however", "my", "when", "what"})
     if (token.is(word)) return true;
   return false;
 }
 
 // Whether `token` opens a new sentence after a token of role `ending`, and perhaps closers.
 template <class Char>
-bool opens_sentence(Text<Char> token, Role ending, bool after_closer, bool attached) {
+bool opens_sentence(Text<Char> token, Role ending, bool after_closer, bool touches_period) {
   const char32_t first = token[0];
   if (ending == Role::abbreviation) return is_upper(first) && is_common_opener(token);
   if (ending == Role::ellipsis) return is_upper(first);
   if (token.size == 1 && is_one_of(first, U",;:")) return false;
-  if (attached && is_digit(first)) return false;       // a .45 revolver
-  return !(is_lower(first) && (after_closer || attached));  // "Why?" he asked; example.com
+  if (touches_period && is_digit(first)) return false;            // a .45 revolver
+  return !(is_lower(first) && (after_closer || touches_period));  // "Why?" he asked; example.com
 }
 
 // Calls on_token(start, end) for each token, and on_sentence(tokens) after each sentence's last.
@@ -71,14 +74,15 @@ void scan(Text<Char> text, Style style, OnToken on_token, OnSentence on_sentence
       after_closer |= text[previous_end - 1] != '.';
     } else {
       if (ending != Role::plain && role != Role::stop && role != Role::ellipsis &&
-          opens_sentence(token, ending, after_closer, attached))
+          opens_sentence(token, ending, after_closer, attached && text[i - 1] == '.'))
         end_sentence();
       ending = role;
       after_closer = false;
     }
     on_token(i, end);
-    ++length;
-    i = previous_end = end;
+    if (++length == longest_sentence) end_sentence();
+    previous_end = end;
+    i = end + (text[end] == ' ');
   }
   end_sentence();
 }

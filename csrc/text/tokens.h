@@ -36,7 +36,11 @@ class TokenRules {
   TokenRules(Text<Char> text, Style style) : text_(text), style_(style) {}
 
   // The token that begins at `start`, which holds no space.
-  Token next(int64_t start) const { return is_word(text_[start]) ? word(start) : symbol(start); }
+  Token next(int64_t start) const {
+    const int64_t end = start + text_.letters(start).count;
+    if (text_[end] == ' ' && !is_cannot(start, end)) return {end};
+    return is_word(text_[start]) ? word(start, skip(end, is_word)) : symbol(start);
+  }
 
  private:
   int64_t skip(int64_t i, bool (*wanted)(char32_t)) const {
@@ -57,10 +61,16 @@ class TokenRules {
     return letters && !is_word(text_[i + 1 + letters]) ? 1 + letters : 0;
   }
 
-  Token word(int64_t start) const {
-    int64_t part = start, end = skip(start, is_word);
-    if (style_.split_contractions && text_.slice(start, end).is("cannot")) return {start + 3};
-    for (; text_[end] != ' '; part = end + 1, end = skip(part, is_word)) {
+  bool is_cannot(int64_t start, int64_t end) const {
+    constexpr uint64_t cannot = 0x746F6E6E6163;
+    return text_.letters(start).lower().bytes == cannot && end == start + 6 &&
+           style_.split_contractions;
+  }
+
+  // The token that opens with the word characters from `start` to `end`.
+  Token word(int64_t start, int64_t end) const {
+    if (is_cannot(start, end)) return {start + 3};
+    for (int64_t part = start; text_[end] != ' '; part = end + 1, end = skip(part, is_word)) {
       const char32_t before = text_[end - 1], c = text_[end], after = text_[end + 1];
       if (const int64_t url = c == ':' || c == '.' ? url_end(start, end) : 0) return {url};
       if (is_apostrophe(c) && is_letter(after)) {
@@ -80,7 +90,8 @@ class TokenRules {
       if (one_letter && is_letter(after) && !is_word(text_[end + 2])) continue;  // inside U.S.A
       const bool acronym = one_letter && part > start && text_[part - 1] == '.';
       const bool initial = one_letter && is_upper(before) && before != 'I' && part == start;
-      if (acronym && after == '-' && !style_.split_hyphens && is_word(text_[end + 2])) {  // U.S.-led
+      if (acronym && after == '-' && !style_.split_hyphens &&
+          is_word(text_[end + 2])) {  // U.S.-led
         ++end;
         continue;
       }
@@ -110,14 +121,14 @@ class TokenRules {
     enum Use { title, any_case, capitalised, before_number };
     static const auto uses = [] {
       std::unordered_map<std::string, Use> table;
-      for (auto w : {"mr", "mrs", "ms", "dr", "drs", "prof", "messrs", "mme", "lt", "lieut", "sgt",
-                     "capt", "col", "maj", "brig", "adm", "gov", "sen", "mt", "vs"})
+      for (auto w : {"mr",  "mrs",  "ms",  "dr",  "drs",  "prof", "messrs", "mme", "lt", "lieut",
+                     "sgt", "capt", "col", "maj", "brig", "adm",  "gov",    "sen", "mt", "vs"})
         table[w] = title;
       for (auto w : {"etc", "inc", "corp", "ltd", "jr", "sr", "st", "bros", "approx", "dept", "jan",
                      "feb", "aug", "sept", "oct", "nov", "dec", "calif"})
         table[w] = any_case;
-      for (auto w : {"co", "cos", "gen", "rep", "rev", "mar", "apr", "sep", "ave", "fla", "va",
-                     "ga", "pa", "ky", "mich", "conn", "colo", "ariz", "tenn", "wis"})
+      for (auto w : {"co", "cos", "gen", "rep", "rev",  "mar",  "apr",  "sep",  "ave",  "fla",
+                     "va", "ga",  "pa",  "ky",  "mich", "conn", "colo", "ariz", "tenn", "wis"})
         table[w] = capitalised;
       for (auto w : {"no", "nos", "vol", "pp", "ext", "fig"}) table[w] = before_number;
       return table;

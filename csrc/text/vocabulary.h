@@ -58,9 +58,9 @@ class Speller {
 
   static std::string_view plain_punctuation(std::string_view token) {
     static const std::unordered_map<std::string_view, std::string_view> plain = {
-        {"-LRB-", "("}, {"-RRB-", ")"}, {"-LSB-", "["},   {"-RSB-", "]"},  {"-LCB-", "{"},
-        {"-RCB-", "}"}, {"-lrb-", "("}, {"-rrb-", ")"},   {"-lsb-", "["},  {"-rsb-", "]"},
-        {"-lcb-", "{"}, {"-rcb-", "}"}, {"''", "\""},     {"&amp;", "&"},  {"&lt;", "<"},
+        {"-LRB-", "("}, {"-RRB-", ")"}, {"-LSB-", "["},   {"-RSB-", "]"}, {"-LCB-", "{"},
+        {"-RCB-", "}"}, {"-lrb-", "("}, {"-rrb-", ")"},   {"-lsb-", "["}, {"-rsb-", "]"},
+        {"-lcb-", "{"}, {"-rcb-", "}"}, {"''", "\""},     {"&amp;", "&"}, {"&lt;", "<"},
         {"&gt;", ">"},  {"&#39;", "'"}, {"&quot;", "\""}, {"&#34;", "\""}};
     if (token.find_first_not_of('.') == token.npos) return "...";
     if (token.find_first_not_of('-') == token.npos) return "--";
@@ -101,6 +101,14 @@ class Vocabulary {
     return 0;
   }
 
+  // The id of exactly these letters, or 0.
+  int32_t find_exact(Letters word) const {
+    for (size_t i = home(word.bytes);; i = (i + 1) & (slots_.size() - 1)) {
+      const Slot& s = slots_[i];
+      if (s.id == 0 || (s.head == word.bytes && s.length == uint32_t(word.count))) return s.id;
+    }
+  }
+
   template <class Char>
   int32_t add(Text<Char> word, bool lowercase) {
     const std::string_view spelling = speller_.spell(word, lowercase ? Case::lower : Case::kept);
@@ -129,15 +137,15 @@ class Vocabulary {
   };
 
   static uint64_t head(std::string_view word) {
-    static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
     uint64_t bytes;
     std::memcpy(&bytes, word.data(), 8);
     return word.size() >= 8 ? bytes : bytes & ((uint64_t{1} << 8 * word.size()) - 1);
   }
 
+  size_t home(uint64_t key) const { return (key ^ key >> 29) * 0x9E3779B97F4A7C15 >> (64 - bits_); }
+
   size_t home(std::string_view word) const {
-    const uint64_t key = word.size() <= 8 ? head(word) : std::hash<std::string_view>{}(word);
-    return (key ^ key >> 29) * 0x9E3779B97F4A7C15 >> (64 - bits_);
+    return home(word.size() <= 8 ? head(word) : std::hash<std::string_view>{}(word));
   }
 
   // The word's slot, or the empty one where it belongs.
