@@ -12,7 +12,7 @@ from pyopinion.output.records import Json, Record, Source
 from pyopinion.text.tables import cell_text
 
 # What a spreadsheet would run. A signed number is only a number.
-_FORMULA = re.compile(r"\s*[=@]|\s*[-+](?![\d.,]*(e[-+]?\d+)?\Z)|[\t\r]", re.IGNORECASE)
+_FORMULA = re.compile(r"\s*[=@]|\s*[-+](?!([\d.,]+(e[-+]?\d+)?)?\Z)|[\t\r]", re.IGNORECASE)
 
 
 def json_lines(records: Iterable[Record], source: Source) -> Iterator[str]:

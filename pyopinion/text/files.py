@@ -61,6 +61,11 @@ def _decoded(stream: io.BufferedReader) -> io.TextIOWrapper:
     return io.TextIOWrapper(stream, encoding, errors="pyopinion.windows-1252")
 
 
+def _is_binary(text: str) -> bool:
+    """NULs alone are only what a fixed-width export leaves."""
+    return "\0" in text and any(chr(code) in text for code in range(1, 9))
+
+
 def _not_text(path: FilePath, line: int | None) -> InputError:
     return InputError("this is not text in UTF-8, UTF-16 or Windows-1252", path, line)
 
@@ -78,7 +83,7 @@ def lines_of(stream: io.BufferedReader, path: FilePath) -> Iterator[Line]:
         try:
             while line := text.readline(MAX_RECORD + 1):
                 line = line.removesuffix("\n")
-                if "\0" in line:
+                if _is_binary(line):
                     raise _not_text(path, number)
                 if len(line) > MAX_RECORD:
                     raise InputError(f"the line is over {MAX_RECORD:,} characters", path, number)
@@ -101,7 +106,7 @@ def text_of(stream: io.BufferedReader, path: FilePath) -> str:
             content = text.read(MAX_WHOLE_FILE + 1)
         except UnicodeError:
             raise _not_text(path, None) from None
-    if "\0" in content:
+    if _is_binary(content):
         raise _not_text(path, None)
     if len(content) > MAX_WHOLE_FILE:
         raise InputError(f"the file is over {MAX_WHOLE_FILE:,} characters", path)

@@ -119,9 +119,10 @@ def test_windows_1252_may_first_show_late_in_a_file(save):
             'text,label\nsize 5" heels,1\nshort row\nlong row,1,,\n',
             ['size 5" heels', "short row", "long row"],
         ),
+        ("text,label\npadded\0,1\n", ["padded\0"]),
         ("text,label\n" + "x" * 150_000 + ",1\n", ["x" * 150_000]),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_these_are_text_not_faults(save, content, expected):
     assert [text for text, _ in labelled(save(content))] == expected
@@ -159,7 +160,7 @@ def test_a_table_of_one_column(save):
         ('{"text": ' + "[" * 100_000, "table:1: the JSON nests too deeply"),
         ("text,label\n" + "x" * (MAX_RECORD + 1), "table:2: the line is over 10,000,000"),
         ('text,label\n"' + ("x" * 99_999 + "\n") * 101, "table:2: a cell is over 10,000,000"),
-        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "this is not text"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\1\0", "this is not text"),
         (gzip.compress(FORMS["csv"])[:-9], "gzip data is truncated"),
         (FORMS["parquet"][:-9], "Parquet file cannot be read"),
         (FORMS["xlsx"][:-99], "cannot be read as an Excel workbook"),
