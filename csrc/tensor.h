@@ -69,6 +69,7 @@ class TensorView {
     if (!PyObject_TypeCheck(object.ptr(), dlpack::tensor_type)) fail("is not a tensor");
     if (dlpack::table->view(object.ptr(), &view_) != 0) throw pybind11::error_already_set();
     present_ = true;
+    if (!view_.data && elements() > 0) fail("has no memory");
   }
 
   explicit operator bool() const { return present_; }

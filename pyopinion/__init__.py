@@ -5,14 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pyopinion import nn
+    from pyopinion.errors import InputError, TrainingError
     from pyopinion.loading import load
     from pyopinion.nn.explanation import explain
     from pyopinion.nn.swapping import accelerate, restore
+    from pyopinion.training.run import Run
 
-__all__ = ["accelerate", "explain", "load", "nn", "restore"]
+__all__ = ["InputError", "Run", "TrainingError", "accelerate", "explain", "load", "nn", "restore"]
 
 # Imported on first use, so that `pyopinion --help` does not wait for torch.
 _HOMES = {
+    "InputError": "pyopinion.errors",
+    "Run": "pyopinion.training.run",
+    "TrainingError": "pyopinion.errors",
     "accelerate": "pyopinion.nn.swapping",
     "explain": "pyopinion.nn.explanation",
     "load": "pyopinion.loading",

@@ -1,9 +1,13 @@
 """One call of a stack of layers, as the ops, both back ends and the reference see it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
+
+# The output, h_n and c_n. Only the LSTM has a c_n.
+Outputs = tuple[Tensor, Tensor, Tensor | None]
 
 
 class Call(NamedTuple):
@@ -58,6 +62,37 @@ class Call(NamedTuple):
         return int(self.batch_sizes[0]) if len(self.batch_sizes) else 0
 
     @property
+    def differentiable(self) -> list[Tensor | None]:
+        return [self.input, self.h0, self.c0, *self.weights]
+
+    def reads_weight(self, index: int) -> bool:
+        if not self.projected:
+            return True
+        scan, place = divmod(index, self.weights_per_scan)
+        return place > 0 or scan >= self.directions
+
+    def with_differentiable(self, tensors: Sequence[Any]) -> "Call":
+        return Call(tensors[0], tensors[3:], tensors[1], tensors[2], *self[4:])
+
+    def to(self, dtype: torch.dtype) -> "Call":
+        tensors = [None if tensor is None else tensor.to(dtype) for tensor in self.differentiable]
+        mask = None if self.mask is None else self.mask.to(dtype)
+        return self.with_differentiable(tensors)._replace(mask=mask)
+
+    def layer(self, index: int, input: Tensor) -> "Call":
+        """The call of one layer alone."""
+        count = self.directions * self.weights_per_scan
+        scans = slice(index * self.directions, (index + 1) * self.directions)
+        return self._replace(
+            input=input,
+            weights=self.weights[index * count : (index + 1) * count],
+            h0=None if self.h0 is None else self.h0[scans],
+            c0=None if self.c0 is None else self.c0[scans],
+            mask=None if self.mask is None else self.mask[scans],
+            projected=self.projected and index == 0,
+        )
+
+    @property
     def rows(self) -> int:
         """Rows of the input, padding included."""
         shape = self.input.shape
@@ -70,7 +105,7 @@ class Results(NamedTuple):
     output: Tensor
     h_n: Tensor  # [L * D, B, H]
     c_n: Tensor  # the same for the LSTM, else [0]
-    # Flat and opaque: [backend.saved_size(call)] if `save`, else [0]. It is float64 for float64
+    # Flat and opaque: at most [backend.saved_size(call)] if `save`, else [0]. Float64 for float64
     # input and float32 otherwise, and backward leaves it as it was.
     saved: Tensor
 

@@ -1,0 +1,230 @@
+// The backward pass of a whole stack, in one parallel region. For each layer from the top, a scan
+// yields the gradients of every token's input and recurrent terms, and large products follow.
+#include <atomic>
+#include <vector>
+
+#include "csrc/cpu/matrix.h"
+#include "csrc/cpu/plan.h"
+#include "csrc/cpu/tile_state.h"
+#include "csrc/cpu/weight_gradient.h"
+
+namespace pyopinion::cpu {
+namespace {
+
+constexpr int64_t kTokensPerThread = 24;  // with fewer, threads share a product by columns
+
+template <class T>
+class Backward {
+ public:
+  Backward(const Stack<T>& stack, const BackwardBuffers<T>& buffers)
+      : stack_(stack),
+        layout_(stack.layout),
+        buffers_(buffers),
+        threads_(useful_threads(stack)),
+        plan_(plan_scan(stack, 0, threads_)),
+        taken_(stack.layers) {
+    Scratch& scratch = stack.scratch;
+    for (int thread = 0; thread < threads_; ++thread) {
+      if (thread == 0 || plan_.sharing == Sharing::kTiles)
+        states_.emplace_back(stack, plan_.widest_tile);
+      panels_.push_back(scratch.take<T>(WeightGradients<T>::workspace_size(stack.kernels)));
+    }
+    int64_t widest = 0;
+    for (int layer = 0; layer < stack.layers; ++layer) {
+      if (d_input_wanted(layer)) widest = std::max(widest, stack.input_width(layer));
+    }
+    for (int direction = 0; direction < stack.directions; ++direction) {
+      packed_ih_[direction] = take_packed(widest);
+      packed_hh_[direction] = take_packed(stack.hidden);
+      if (!buffers.d_parameters.empty()) previous_[direction] = index_previous_states(direction);
+    }
+    d_input_ = layout_.by_token(buffers.d_input, stack.features, scratch);
+    if (stack.layers > 1) d_between_ = take_by_token(stack.output_width());
+    for (int direction = 0; direction < stack.directions; ++direction) {
+      dx_[direction] = take_by_token(stack.gate_width());
+      dr_[direction] =
+          stack.cell.split_gradient ? take_by_token(stack.gate_width()) : dx_[direction];
+    }
+  }
+
+  void run() {
+    run_in_parallel(threads_, [&](Team team) {
+      layout_.clear_padding(team, buffers_.d_input, stack_.features);
+      for (int layer = stack_.layers - 1; layer >= 0; --layer) {
+        pack_directions(team, plan_, stack_.directions, [&](int direction, Team packers) {
+          recurrent_weights(layer, direction).pack(packers);
+          if (stack_.projects(layer) && d_input_wanted(layer))
+            input_weights(layer, direction).pack(packers);
+        });
+        team.wait();
+        scan_tiles(team, plan_, stack_.directions, taken_[layer],
+                   [&](const Tile& tile, int direction, Team sharers, int workspace) {
+                     if (plan_.sharing != Sharing::kUnits && sharers.rank > 0) return;
+                     scan(plan_.sharing == Sharing::kUnits ? sharers : Team{}, tile, layer,
+                          direction, states_[workspace]);
+                   });
+        team.wait();
+        if (!buffers_.d_parameters.empty()) parameter_gradients(team, layer);
+        if (d_input_wanted(layer)) input_gradient(team, layer);
+        if (layer > 0) team.wait();
+      }
+    });
+  }
+
+ private:
+  using Write = typename Weights<T>::Write;
+
+  bool d_input_wanted(int layer) const { return layer > 0 || buffers_.d_input; }
+
+  T* take_packed(int64_t columns) {
+    const int64_t size = Weights<T>::packed_size(stack_.kernels, stack_.gate_width(), columns);
+    return stack_.scratch.template take<T>(size);
+  }
+
+  Rows<T> take_by_token(int64_t columns) {
+    const int64_t stride = padded_stride<T>(columns);
+    // One vector more, since column sums read whole vectors from any column.
+    return {stack_.scratch.template take<T>(layout_.tokens() * stride + stack_.kernels.lanes),
+            stride};
+  }
+
+  // For each token, the row of the saved output that holds the state it started from.
+  const int64_t* index_previous_states(int direction) {
+    int64_t* const index = stack_.scratch.template take<int64_t>(layout_.tokens());
+    for (int64_t t = 0; t < layout_.steps(); ++t) {
+      const int64_t before = direction ? t + 1 : t - 1;
+      const int64_t continuing =
+          before >= 0 && before < layout_.steps() ? layout_.alive(before) : 0;
+      for (int64_t rank = 0; rank < layout_.alive(t); ++rank) {
+        index[layout_.token(t, rank)] =
+            rank < continuing ? layout_.token(before, rank) : layout_.tokens() + rank;
+      }
+    }
+    return index;
+  }
+
+  Weights<T> input_weights(int layer, int direction) const {
+    return {stack_.kernels,
+            stack_.parameters[layer * stack_.directions + direction].w_ih,
+            Weights<T>::Source::kPlain,
+            stack_.gate_width(),
+            stack_.input_width(layer),
+            packed_ih_[direction]};
+  }
+  Weights<T> recurrent_weights(int layer, int direction) const {
+    return {stack_.kernels,
+            stack_.parameters[layer * stack_.directions + direction].w_hh,
+            Weights<T>::Source::kPlain,
+            stack_.gate_width(),
+            stack_.hidden,
+            packed_hh_[direction]};
+  }
+
+  void scan(Team team, const Tile& tile, int layer, int direction,
+            const TileState<T>& state) const {
+    const Weights<T> w_hh = recurrent_weights(layer, direction);
+    const Rows<const T> from_above =
+        layer + 1 < stack_.layers ? Rows<const T>(d_between_) : buffers_.d_output;
+    const Rows<const T> d_output = from_above.from(0, direction * stack_.hidden);
+    const Rows<const T> saved = stack_.saved_values(buffers_.saved, layer, direction);
+    const auto step_kernel = stack_.kernels.backward[static_cast<int>(stack_.kind)];
+
+    if (team.rank == 0) {
+      state.read(kVisiblePlane, buffers_.d_final[0], tile, layer, direction);
+      if (stack_.mask) state.read(kMaskPlane, stack_.mask, tile, layer, direction);
+      for (int s = 0; s < stack_.cell.states; ++s) {
+        state.read(kFirstCellPlane + s, s ? buffers_.d_final[s] : nullptr, tile, layer, direction);
+      }
+    }
+    team.wait();
+    for (int64_t step = tile.steps - 1; step >= 0; --step) {
+      const int64_t t = direction ? tile.steps - 1 - step : step, rows = tile.alive(layout_, t);
+      const int64_t token = layout_.token(t, tile.ranks.first);
+      const Rows<T> dr = dr_[direction].from(token);
+      step_kernel({state.step(team, rows), saved.from(token), d_output.from(token),
+                   dx_[direction].from(token), dr});
+      team.wait();
+      if (step == 0 && !buffers_.d_initial[0]) break;
+      w_hh.multiply(team, rows, dr, state.plane(kVisiblePlane), Write::kPadded);
+      team.wait();
+    }
+    if (team.rank > 0) return;
+    // h0 was both what the first product read and the cell's own state.
+    for (int64_t row = 0; buffers_.d_initial[0] && row < tile.ranks.size(); ++row) {
+      T* const direct = state.plane(kFirstCellPlane)[row];
+      std::transform(direct, direct + stack_.hidden, state.plane(kVisiblePlane)[row], direct,
+                     std::plus<>());
+    }
+    for (int s = 0; s < stack_.cell.states; ++s) {
+      state.write(kFirstCellPlane + s, buffers_.d_initial[s], tile, layer, direction);
+    }
+  }
+
+  void parameter_gradients(Team team, int layer) const {
+    const Rows<const T> input =
+        layer ? stack_.saved_output(buffers_.saved, layer - 1) : stack_.input;
+    WeightGradient<T> gradients[4];
+    for (int direction = 0; direction < stack_.directions; ++direction) {
+      const Parameters<T>& d = buffers_.d_parameters[layer * stack_.directions + direction];
+      Rows<const T> previous =
+          stack_.saved_output(buffers_.saved, layer).from(0, direction * stack_.hidden);
+      previous.index = previous_[direction];
+      gradients[2 * direction] = {
+          stack_.gate_width(), stack_.input_width(layer), dx_[direction], input, d.w_ih, d.b_ih};
+      gradients[2 * direction + 1] = {
+          stack_.gate_width(), stack_.hidden, dr_[direction], previous, d.w_hh, d.b_hh};
+    }
+    WeightGradients<T>(stack_.kernels, layout_.tokens(), panels_[team.rank])
+        .compute(team, gradients, 2 * stack_.directions);
+  }
+
+  void input_gradient(Team team, int layer) const {
+    const bool by_rows =
+        !stack_.projects(layer) || layout_.tokens() >= kTokensPerThread * team.size;
+    const Range tokens = (by_rows ? team : Team{}).share(layout_.tokens());
+    const Rows<T> target = layer ? d_between_ : d_input_;
+    // Both directions add to a block of rows while it is still in the cache.
+    for (int64_t token = tokens.first; token < tokens.end; token += Weights<T>::kBlockRows) {
+      const int64_t rows = std::min(Weights<T>::kBlockRows, tokens.end - token);
+      for (int direction = 0; direction < stack_.directions; ++direction) {
+        const Rows<const T> dx = dx_[direction].from(token);
+        if (stack_.projects(layer)) {
+          input_weights(layer, direction)
+              .multiply(by_rows ? Team{} : team, rows, dx, target.from(token),
+                        direction ? Write::kAdd : Write::kExact);
+        } else {
+          const Rows<T> part = target.from(token, direction * stack_.gate_width());
+          for (int64_t row = 0; row < rows; ++row)
+            std::copy_n(dx[row], stack_.gate_width(), part[row]);
+        }
+      }
+    }
+  }
+
+  const Stack<T>& stack_;
+  const Layout& layout_;
+  const BackwardBuffers<T>& buffers_;
+  const int threads_;
+  const Plan plan_;
+  std::vector<std::atomic<int64_t>> taken_;  // by layer
+  std::vector<TileState<T>> states_;
+  std::vector<T*> panels_;  // by thread
+  // These go by direction.
+  T *packed_ih_[2] = {}, *packed_hh_[2] = {};
+  const int64_t* previous_[2] = {};
+  Rows<T> dx_[2], dr_[2];
+  Rows<T> d_between_;  // of the output of the layer below
+  Rows<T> d_input_;
+};
+
+}  // namespace
+
+template <class T>
+void run_backward(const Stack<T>& stack, const BackwardBuffers<T>& buffers) {
+  Backward<T>(stack, buffers).run();
+}
+
+template void run_backward(const Stack<float>&, const BackwardBuffers<float>&);
+template void run_backward(const Stack<double>&, const BackwardBuffers<double>&);
+
+}  // namespace pyopinion::cpu

@@ -1,0 +1,197 @@
+// The forward pass of a whole stack, in one parallel region. A tile projects a few steps' input at
+// a time, so that the projection never leaves the cache and needs no buffer of the batch's size.
+#include <atomic>
+#include <vector>
+
+#include "csrc/cpu/matrix.h"
+#include "csrc/cpu/plan.h"
+#include "csrc/cpu/tile_state.h"
+
+namespace pyopinion::cpu {
+namespace {
+
+constexpr int64_t kProjectedTokens = 144;  // at a time, unless one step has more
+// From here on, packing weights costs less than it saves.
+constexpr int64_t kTokensWorthPacking = 32, kStepsWorthPacking = 8;
+
+template <class T>
+class Forward {
+ public:
+  Forward(const Stack<T>& stack, const ForwardBuffers<T>& buffers)
+      : stack_(stack),
+        layout_(stack.layout),
+        buffers_(buffers),
+        threads_(useful_threads(stack)),
+        plan_(plan_scan(stack, stack.widest_input(), threads_)),
+        chunk_(std::min(layout_.tokens(), std::max(kProjectedTokens, plan_.widest_tile))),
+        taken_(stack.layers) {
+    Scratch& scratch = stack.scratch;
+    const int64_t stride = padded_stride<T>(stack.gate_width());
+    for (int thread = 0; thread < (plan_.sharing == Sharing::kTiles ? threads_ : 1); ++thread) {
+      workspaces_.push_back({TileState<T>(stack, plan_.widest_tile),
+                             {scratch.take<T>(chunk_ * stride), stride},
+                             {scratch.take<T>(plan_.widest_tile * stride), stride}});
+    }
+    for (int thread = 0; thread < threads_; ++thread)
+      indices_.push_back(scratch.take<int64_t>(chunk_));
+
+    const bool many_tokens = layout_.tokens() >= kTokensWorthPacking;
+    const bool many_steps = layout_.steps() >= kStepsWorthPacking;
+    for (int direction = 0; direction < stack.directions; ++direction) {
+      packed_ih_[direction] = many_tokens ? take_packed(stack.widest_input()) : nullptr;
+      packed_hh_[direction] = many_tokens || many_steps ? take_packed(stack.hidden) : nullptr;
+    }
+
+    output_ = layout_.by_token(buffers.output, stack.output_width(), scratch);
+    for (int layer = 0; !buffers.saved && layer < std::min(2, stack.layers - 1); ++layer) {
+      between_[layer] = scratch.take<T>(layout_.tokens() * stack.output_width());
+    }
+  }
+
+  void run() {
+    run_in_parallel(threads_, [&](Team team) {
+      layout_.clear_padding(team, buffers_.output, stack_.output_width());
+      for (int layer = 0; layer < stack_.layers; ++layer) {
+        if (layer > 0) team.wait();
+        pack_directions(team, plan_, stack_.directions, [&](int direction, Team packers) {
+          if (stack_.projects(layer)) input_weights(layer, direction).pack(packers);
+          recurrent_weights(layer, direction).pack(packers);
+        });
+        if (packed_hh_[0]) team.wait();
+        scan_tiles(team, plan_, stack_.directions, taken_[layer],
+                   [&](const Tile& tile, int direction, Team sharers, int workspace) {
+                     scan(sharers, tile, layer, direction, workspaces_[workspace],
+                          indices_[team.rank]);
+                   });
+      }
+    });
+  }
+
+ private:
+  using Source = typename Weights<T>::Source;
+  using Write = typename Weights<T>::Write;
+
+  struct Workspace {
+    TileState<T> state;
+    Rows<T> x;  // [chunk, G * H]: the input terms of the next few steps
+    Rows<T> r;  // [tile, G * H]: this step's recurrent terms
+  };
+
+  T* take_packed(int64_t depth) {
+    const int64_t size = Weights<T>::packed_size(stack_.kernels, depth, stack_.gate_width());
+    return stack_.scratch.template take<T>(size);
+  }
+
+  Weights<T> weights(const T* source, int64_t depth, T* packed) const {
+    const Source form = packed ? Source::kTransposed : Source::kTransposedUnpacked;
+    return {stack_.kernels, source, form, depth, stack_.gate_width(), packed};
+  }
+  const Parameters<const T>& parameters(int layer, int direction) const {
+    return stack_.parameters[layer * stack_.directions + direction];
+  }
+  Weights<T> input_weights(int layer, int direction) const {
+    return weights(parameters(layer, direction).w_ih, stack_.input_width(layer),
+                   packed_ih_[direction]);
+  }
+  Weights<T> recurrent_weights(int layer, int direction) const {
+    return weights(parameters(layer, direction).w_hh, stack_.hidden, packed_hh_[direction]);
+  }
+
+  Rows<T> output_of(int layer) const {
+    if (layer == stack_.layers - 1) return output_;
+    if (buffers_.saved) return stack_.saved_output(buffers_.saved, layer);
+    return {between_[layer % 2], stack_.output_width()};
+  }
+
+  void begin(const Tile& tile, int layer, int direction, const TileState<T>& state) const {
+    state.read(kVisiblePlane, buffers_.initial[0], tile, layer, direction);
+    if (stack_.mask) state.read(kMaskPlane, stack_.mask, tile, layer, direction);
+    for (int s = 0; s < stack_.cell.states; ++s) {
+      state.read(kFirstCellPlane + s, buffers_.initial[s], tile, layer, direction);
+    }
+    const Rows<T> kept = stack_.saved_output(buffers_.saved, layer)
+                             .from(layout_.tokens() + tile.ranks.first, direction * stack_.hidden);
+    for (int64_t row = 0; kept.data && row < tile.ranks.size(); ++row) {
+      std::copy_n(state.plane(kVisiblePlane)[row], stack_.hidden, kept[row]);
+    }
+  }
+
+  // `index` is this thread's own room for a chunk's row offsets.
+  void scan(Team team, const Tile& tile, int layer, int direction, const Workspace& work,
+            int64_t* index) const {
+    const Weights<T> w_ih = input_weights(layer, direction);
+    const Weights<T> w_hh = recurrent_weights(layer, direction);
+    const Parameters<const T>& biases = parameters(layer, direction);
+    const Rows<const T> input = layer ? Rows<const T>(output_of(layer - 1)) : stack_.input;
+    const Rows<T> output = output_of(layer).from(0, direction * stack_.hidden);
+    // The caller may edit the top layer's output in place, so backward gets its own.
+    Rows<T> output_copy =
+        stack_.saved_output(buffers_.saved, layer).from(0, direction * stack_.hidden);
+    if (layer < stack_.layers - 1) output_copy = {};
+    const Rows<T> saved = stack_.saved_values(buffers_.saved, layer, direction);
+    const auto step_kernel = stack_.kernels.forward[static_cast<int>(stack_.kind)];
+    const Team steppers = plan_.sharing == Sharing::kUnits ? team : Team{};
+    const auto time_of = [&](int64_t step) { return direction ? tile.steps - 1 - step : step; };
+
+    if (team.rank == 0) begin(tile, layer, direction, work.state);
+    for (int64_t first = 0, end = 0; first < tile.steps; first = end) {
+      int64_t tokens = 0;
+      for (; end < tile.steps; ++end) {
+        const int64_t t = time_of(end), rows = tile.alive(layout_, t);
+        if (tokens + rows > chunk_) break;
+        const int64_t token = layout_.token(t, tile.ranks.first);
+        for (int64_t row = 0; row < rows; ++row) index[tokens++] = input.offset(token + row);
+      }
+      const Rows<const T> chunk{input.data, 1, index};
+      Rows<const T> x = chunk.from(0, direction * stack_.gate_width());
+      if (stack_.projects(layer)) {
+        w_ih.multiply(team, tokens, chunk, work.x, Write::kPadded);
+        x = work.x;
+      }
+      team.wait();
+
+      for (int64_t step = first; step < end && team.rank < steppers.size; ++step) {
+        const int64_t t = time_of(step), rows = tile.alive(layout_, t);
+        const int64_t token = layout_.token(t, tile.ranks.first);
+        w_hh.multiply(steppers, rows, work.state.plane(kVisiblePlane), work.r, Write::kPadded);
+        steppers.wait();
+        step_kernel({work.state.step(steppers, rows), x, work.r, biases.b_ih, biases.b_hh,
+                     output.from(token), output_copy.from(token), saved.from(token)});
+        steppers.wait();
+        x = x.from(rows);
+      }
+      if (steppers.size == 1) team.wait();
+    }
+    if (team.rank == 0) {
+      work.state.write(kVisiblePlane, buffers_.final[0], tile, layer, direction);
+      if (stack_.cell.states > 1) {
+        work.state.write(kFirstCellPlane + 1, buffers_.final[1], tile, layer, direction);
+      }
+    }
+  }
+
+  const Stack<T>& stack_;
+  const Layout& layout_;
+  const ForwardBuffers<T>& buffers_;
+  const int threads_;
+  const Plan plan_;
+  const int64_t chunk_;                      // tokens
+  std::vector<std::atomic<int64_t>> taken_;  // by layer
+  std::vector<Workspace> workspaces_;
+  std::vector<int64_t*> indices_;              // by thread
+  T *packed_ih_[2] = {}, *packed_hh_[2] = {};  // by direction; null if left unpacked
+  T* between_[2] = {};                         // layers' outputs in turn, when none is saved
+  Rows<T> output_;
+};
+
+}  // namespace
+
+template <class T>
+void run_forward(const Stack<T>& stack, const ForwardBuffers<T>& buffers) {
+  Forward<T>(stack, buffers).run();
+}
+
+template void run_forward(const Stack<float>&, const ForwardBuffers<float>&);
+template void run_forward(const Stack<double>&, const ForwardBuffers<double>&);
+
+}  // namespace pyopinion::cpu

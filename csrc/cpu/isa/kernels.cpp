@@ -1,0 +1,48 @@
+// Compiled once per instruction set, with PYOPINION_ISA naming the namespace.
+#include "csrc/cpu/isa/dot.h"
+#include "csrc/cpu/isa/product.h"
+#include "csrc/cpu/isa/step.h"
+
+#define PYOPINION_QUOTE(name) #name
+#define PYOPINION_NAME_OF(macro) PYOPINION_QUOTE(macro)
+
+namespace pyopinion::cpu::PYOPINION_ISA {
+namespace {
+
+template <class T, class... Cell>
+constexpr Kernels<T> kernels_of() {
+  static_assert(sizeof...(Cell) == kCellKinds);
+  return {kLanes<T>,
+          kPanelVectors,
+          multiply<T>,
+          dot<T>,
+          pack<T>,
+          pack_transposed<T>,
+          {forward_step<T, Cell>...},
+          {backward_step<T, Cell>...}};
+}
+
+template <class T>
+constexpr Kernels<T> kKernels = kernels_of<T, Relu, Tanh, Gated, Lstm, Gru>();
+
+double burn(int64_t rounds) {
+  constexpr int kSums = kRegisters * 3 / 4;
+  volatile float opaque = 0.5f;  // keeps the loop from being solved or dropped
+  const Vector<float> half = opaque - Vector<float>{};
+  Vector<float> sums[kSums];
+  for (auto& sum : sums) sum = opaque - Vector<float>{};
+  for (int64_t round = 0; round < rounds; ++round) {
+    _Pragma("GCC unroll 32") for (int index = 0; index < kSums; ++index) {
+      sums[index] = sums[index] * half + half;
+    }
+  }
+  for (const auto& sum : sums) opaque = sum[0] + sum[kLanes<float> - 1];
+  return 2.0 * kLanes<float> * kSums * rounds;
+}
+
+}  // namespace
+
+const InstructionSet kInstructionSet = {PYOPINION_NAME_OF(PYOPINION_ISA), kKernels<float>,
+                                        kKernels<double>, burn};
+
+}  // namespace pyopinion::cpu::PYOPINION_ISA

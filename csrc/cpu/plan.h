@@ -1,0 +1,139 @@
+// How a layer's scan is shared among threads: a pure function of sizes and lengths.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <numeric>
+#include <vector>
+
+#include "csrc/cpu/stack.h"
+#include "csrc/cpu/team.h"
+
+namespace pyopinion::cpu {
+
+// Sequences of neighbouring ranks, which one thread or team runs from first step to last.
+struct Tile {
+  Range ranks;
+  int64_t steps, tokens;
+
+  int64_t alive(const Layout& layout, int64_t step) const {
+    return std::min(layout.alive(step), ranks.end) - ranks.first;
+  }
+};
+
+enum class Sharing {
+  kTiles,       // each thread takes whole tiles; no waiting inside a layer
+  kProjection,  // too few sequences: all share the input product, and one thread scans
+  kUnits,       // and the layer is wide: all share each step's hidden units too
+};
+
+struct Plan {
+  Sharing sharing = Sharing::kTiles;
+  std::vector<Tile> tiles;  // longest first
+  int64_t widest_tile = 0;
+};
+
+// Costs are in vector multiply-adds, of which a core does two a cycle.
+namespace cost {
+constexpr double kCellPerGate = 24;      // for a vector of units
+constexpr double kSharedStep = 5000;     // two barriers, and the state crossing between cores
+constexpr double kWorthAThread = 60000;  // waking it, and its barriers
+constexpr int64_t kTileSequences = 96;
+
+// With fewer rows than this, a step waits for its weights to arrive from L1, L2 or beyond.
+inline double least_rows(double weight_bytes) {
+  return weight_bytes <= (32 << 10) ? 2 : weight_bytes <= (768 << 10) ? 3 : 8;
+}
+}  // namespace cost
+
+// About `count` tiles with equal numbers of tokens.
+inline Plan cut_into_tiles(const Layout& layout, int64_t count, Sharing sharing) {
+  Plan plan{sharing, {}, 0};
+  for (int64_t rank = 0, left = layout.tokens(); rank < layout.batch(); --count) {
+    Tile tile{{rank, rank}, layout.length(rank), 0};
+    do {
+      tile.tokens += layout.length(rank++);
+    } while (rank < layout.batch() &&
+             (count <= 1 || (2 * tile.tokens + layout.length(rank)) * count <= 2 * left));
+    tile.ranks.end = rank;
+    left -= tile.tokens;
+    plan.widest_tile = std::max(plan.widest_tile, tile.ranks.size());
+    plan.tiles.push_back(tile);
+  }
+  return plan;
+}
+
+template <class T>
+int useful_threads(const Stack<T>& stack) {
+  const double vectors = divide_up(stack.gate_width(), stack.kernels.lanes) * stack.directions;
+  const double per_token = vectors * (stack.widest_input() + stack.hidden + cost::kCellPerGate);
+  const double passes = stack.layout.tokens() + 2.0 * stack.layout.steps() + 2;
+  return std::clamp<double>(per_token * passes / cost::kWorthAThread + 1, 1, stack.threads);
+}
+
+// `input_width` is the depth of the product that precedes each step: 0 if there is none.
+template <class T>
+Plan plan_scan(const Stack<T>& stack, int64_t input_width, int threads) {
+  const Layout& layout = stack.layout;
+  const int64_t needed = divide_up(layout.batch(), cost::kTileSequences);
+  const int64_t even = threads / std::gcd(threads, stack.directions);
+  Plan apart = cut_into_tiles(layout, round_up(needed, even), Sharing::kTiles);
+  if (threads == 1) return apart;
+
+  const double vectors = divide_up(stack.gate_width(), stack.kernels.lanes);
+  const double weight_bytes = stack.gate_width() * stack.hidden * sizeof(T);
+  const auto projection = [&](const Tile& tile) { return vectors * input_width * tile.tokens; };
+  const auto scan = [&](const Tile& tile, int sharers) {
+    const double rows =
+        std::max<double>(tile.tokens, tile.steps * cost::least_rows(weight_bytes / sharers));
+    return vectors * (stack.hidden * rows + cost::kCellPerGate * tile.tokens) / sharers;
+  };
+
+  double total = 0, longest = 0;
+  for (const Tile& tile : apart.tiles) {
+    const double work = projection(tile) + scan(tile, 1);
+    total += work * stack.directions;
+    longest = std::max(longest, work);
+  }
+  const double apart_cost = std::max(longest, total / threads);
+
+  Plan together = cut_into_tiles(layout, needed, Sharing::kUnits);
+  double projections = 0, alone = 0, shared = 0;
+  for (const Tile& tile : together.tiles) {
+    projections += projection(tile) / threads + cost::kSharedStep;
+    alone += scan(tile, 1);
+    shared += scan(tile, threads) + tile.steps * cost::kSharedStep;
+  }
+  if (alone < shared) together.sharing = Sharing::kProjection;
+  const double together_cost = (projections + std::min(alone, shared)) * stack.directions;
+  return together_cost * 1.15 < apart_cost ? together : apart;
+}
+
+// The team that packs one direction's weights: if it can be, the threads that will read them.
+template <class Pack>
+void pack_directions(Team team, const Plan& plan, int directions, Pack pack) {
+  if (plan.sharing == Sharing::kTiles && team.size % directions == 0) {
+    pack(team.rank % directions, Team{team.rank / directions, team.size / directions});
+  } else {
+    for (int direction = 0; direction < directions; ++direction) pack(direction, team);
+  }
+}
+
+// Calls scan(tile, direction, team on that tile, workspace number) for every tile and direction.
+// Which thread takes which tile varies, but no result depends on it. `taken` starts at 0.
+template <class Scan>
+void scan_tiles(Team team, const Plan& plan, int directions, std::atomic<int64_t>& taken,
+                Scan scan) {
+  const int64_t items = plan.tiles.size() * directions;
+  if (plan.sharing == Sharing::kTiles) {
+    for (int64_t item = team.rank; item < items; item = team.size + taken++) {
+      scan(plan.tiles[item / directions], item % directions, Team{}, team.rank);
+    }
+  } else {
+    for (int64_t item = 0; item < items; ++item) {
+      scan(plan.tiles[item / directions], item % directions, team, 0);
+    }
+  }
+}
+
+}  // namespace pyopinion::cpu

@@ -1,0 +1,100 @@
+// One call of a stack of layers. With L layers, D directions, G gates and H hidden units, shapes
+// are those of pyopinion/nn/call.py. No two buffers alias, and optional ones are null.
+#pragma once
+
+#include <vector>
+
+#include "csrc/cpu/kernels.h"
+#include "csrc/cpu/layout.h"
+
+namespace pyopinion::cpu {
+
+struct CellShape {
+  int gates, states, saved;
+  bool split_gradient;
+};
+
+inline CellShape shape_of(CellKind kind) {
+  return with_cell(kind, [](auto cell) {
+    using Cell = decltype(cell);
+    return CellShape{Cell::kGates, Cell::kStates, Cell::kSaved, Cell::kSplitGradient};
+  });
+}
+
+// The parameters of one direction of one layer, or their gradients.
+template <class T>
+struct Parameters {
+  T *w_ih, *w_hh, *b_ih, *b_hh;
+};
+
+template <class T>
+struct Stack {
+  const Kernels<T>& kernels;
+  const Layout& layout;
+  Scratch& scratch;
+  CellKind kind;
+  CellShape cell;
+  int layers, directions, threads;
+  int64_t features, hidden;
+  bool projected;
+  Rows<const T> input;                          // by token
+  std::vector<Parameters<const T>> parameters;  // [L * D]
+  const T* mask;                                // [L * D, batch, H], optional
+
+  int64_t gate_width() const { return cell.gates * hidden; }
+  int64_t output_width() const { return directions * hidden; }
+  bool projects(int layer) const { return layer > 0 || !projected; }
+  // Columns of the layer's w_ih, or 0 if it is not read.
+  int64_t input_width(int layer) const {
+    return layer > 0 ? output_width() : projected ? 0 : features;
+  }
+  int64_t widest_input() const { return std::max(input_width(0), input_width(layers - 1)); }
+
+  // Where a sequence's vector starts in a tensor of states, [L * D, batch, H].
+  int64_t state_offset(int layer, int direction, int64_t rank) const {
+    return ((layer * directions + direction) * layout.batch() + layout.sequence(rank)) * hidden;
+  }
+
+  // What forward keeps of each layer: its output by token, then its initial states by rank as
+  // further rows, then each direction's saved values by token.
+  int64_t saved_per_layer() const {
+    return (layout.tokens() * (1 + cell.saved) + layout.batch()) * output_width();
+  }
+  template <class Saved>
+  Rows<Saved> saved_output(Saved* saved, int layer) const {
+    return {saved ? saved + layer * saved_per_layer() : nullptr, output_width()};
+  }
+  template <class Saved>
+  Rows<Saved> saved_values(Saved* saved, int layer, int direction) const {
+    if (!saved) return {};
+    const int64_t width = cell.saved * hidden;
+    Saved* const values = saved_output(saved, layer)[layout.tokens() + layout.batch()];
+    return {values + direction * layout.tokens() * width, width};
+  }
+};
+
+template <class T>
+struct ForwardBuffers {
+  const T* initial[2];  // h0 and c0, optional
+  T* output;            // contiguous, in the caller's layout
+  T* final[2];          // h_n, and the LSTM's c_n
+  T* saved;             // [L * saved_per_layer], optional
+};
+
+template <class T>
+struct BackwardBuffers {
+  const T* saved;
+  Rows<const T> d_output;                   // by token, optional
+  const T* d_final[2];                      // optional
+  T* d_input;                               // contiguous, in the caller's layout, optional
+  T* d_initial[2];                          // optional
+  std::vector<Parameters<T>> d_parameters;  // [L * D], or empty
+};
+
+template <class T>
+void run_forward(const Stack<T>& stack, const ForwardBuffers<T>& buffers);
+
+template <class T>
+void run_backward(const Stack<T>& stack, const BackwardBuffers<T>& buffers);
+
+}  // namespace pyopinion::cpu

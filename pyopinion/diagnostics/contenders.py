@@ -1,0 +1,136 @@
+"""Our layer and its peers in torch, each set up to run one problem in its own best form."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
+
+from pyopinion.diagnostics.cases import Problem
+from pyopinion.nn.swapping import torch_twin
+
+OURS = "pyopinion"
+
+# (input terms [steps, batch, 3 * hidden], w_hh, b_hh, real [steps, batch, 1] or None, reverse)
+GatedLoop = Callable[[Tensor, Tensor, Tensor, Tensor | None, bool], Tensor]
+
+
+@dataclass(frozen=True)
+class Contender:
+    """Packing and other changes of form happen beforehand, outside the timed call."""
+
+    name: str
+    forward: Callable[[], Tensor]
+    to_padded: Callable[[Tensor], Tensor]  # the output, as Problem.d_output is laid out
+    leaves: Sequence[Tensor] = ()  # the input and the weights; none if it cannot train
+    d_output: Tensor | None = None
+
+    def infer(self) -> Tensor:
+        with torch.no_grad():
+            return self.forward()
+
+    def train(self) -> Sequence[Tensor]:
+        return torch.autograd.grad(self.forward(), self.leaves, self.d_output)
+
+
+def ours(problem: Problem, lengths_on_device: bool = False) -> Contender:
+    layer, form = problem.layer, problem.case.form
+    if form == "packed":
+        return _on_packed(OURS, layer, problem)
+    lengths = problem.lengths.to(problem.input.device) if lengths_on_device else problem.lengths
+    given = lengths if form == "lengths" else None
+    return on_padded(OURS, lambda input: layer(input, lengths=given)[0], layer, problem)
+
+
+def torch_peers(problem: Problem) -> list[Contender]:
+    """torch.nn on packed input, and on padded input where that is right; for the gated cell, loops."""
+    case = problem.case
+    if case.cell == "gated":
+        loops = {"eager loop": gated_loop, "TorchScript loop": _scripted_gated_loop()}
+        return [looped(name, loop, problem) for name, loop in loops.items()]
+    twin = torch_twin(problem.layer)
+    peers = [] if case.form == "dense" else [_on_packed("torch.nn packed", twin, problem)]
+    if case.form == "dense" or not case.bidirectional:
+        name = "torch.nn" if case.form == "dense" else "torch.nn padded"
+        peers.append(on_padded(name, lambda input: twin(input)[0], twin, problem))
+    return peers
+
+
+def real_steps(problem: Problem) -> Tensor:
+    """[longest, batch, 1], true where there is no padding."""
+    real = torch.arange(problem.input.shape[0])[:, None] < problem.lengths
+    return real[..., None].to(problem.input.device)
+
+
+def on_padded(
+    name: str, run: Callable[[Tensor], Tensor], weights: torch.nn.Module, problem: Problem
+) -> Contender:
+    input, real = problem.input.detach().requires_grad_(), real_steps(problem)
+    leaves = [input, *weights.parameters()]
+    return Contender(
+        name, lambda: run(input), lambda output: output * real, leaves, problem.d_output
+    )
+
+
+def _on_packed(name: str, layer: torch.nn.Module, problem: Problem) -> Contender:
+    input, d_output = (
+        pack_padded_sequence(padded, problem.lengths, enforce_sorted=False)
+        for padded in (problem.input, problem.d_output)
+    )
+    return Contender(
+        name,
+        lambda: layer(input)[0].data,
+        lambda output: pad_packed_sequence(PackedSequence(output, *input[1:]))[0],
+        [input.data.requires_grad_(), *layer.parameters()],
+        d_output.data,
+    )
+
+
+def gated_loop(
+    terms: Tensor, w_hh: Tensor, b_hh: Tensor, real: Tensor | None, reverse: bool
+) -> Tensor:
+    """What a careful user would write. Only the reverse direction must hold its state at padding."""
+    h = terms.new_zeros((terms.shape[1], w_hh.shape[1]))
+    steps = (terms + b_hh).unbind(0)
+    outputs: list[Tensor] = []
+    for step in range(len(steps)):
+        t = len(steps) - 1 - step if reverse else step
+        i, f, g = torch.addmm(steps[t], h, w_hh.t()).chunk(3, 1)
+        h = torch.tanh(torch.sigmoid(i) * torch.tanh(g) + torch.sigmoid(f) * h)
+        if reverse and real is not None:
+            h = h * real[t]
+        outputs.append(h)
+    if reverse:
+        outputs.reverse()
+    return torch.stack(outputs)
+
+
+@cache
+def _scripted_gated_loop() -> GatedLoop:
+    with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated, yet the fastest
+        scripted: GatedLoop = torch.jit.script(gated_loop)
+    return scripted
+
+
+def looped(name: str, loop: GatedLoop, problem: Problem) -> Contender:
+    """A stack of gated layers from a loop over steps, with the input product hoisted out of it."""
+    scans, directions = problem.layer.all_weights, 1 + problem.case.bidirectional
+    real = None if problem.case.form == "dense" else real_steps(problem)
+
+    def run(values: Tensor) -> Tensor:
+        for first in range(0, len(scans), directions):
+            outputs = [
+                loop(
+                    torch.nn.functional.linear(values, w_ih, b_ih), w_hh, b_hh, real, bool(reverse)
+                )
+                for reverse, (w_ih, w_hh, b_ih, b_hh) in enumerate(
+                    scans[first : first + directions]
+                )
+            ]
+            values = torch.cat(outputs, -1) if directions == 2 else outputs[0]
+        return values
+
+    return on_padded(name, run, problem.layer, problem)

@@ -1,0 +1,106 @@
+"""The CPU back end, for float32 and float64: allocates results and makes one native call."""
+
+import torch
+from torch import Tensor
+
+from pyopinion.nn.call import Call, Gradients, Results, Wanted
+from pyopinion.nn.cells import CELL_BY_NAME
+from pyopinion.nn.extension import native
+
+_SAVED_VALUES = {name: native.saved_values(cell.kind) for name, cell in CELL_BY_NAME.items()}
+_SHARING = {
+    "tiles": "each thread runs whole tiles of sequences",
+    "projection": "few sequences, so threads share the input product and one scans",
+    "units": "few sequences in a wide layer, so threads share each step's units",
+}
+
+
+def _dense(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()
+
+
+def _dense_rows(tensor: Tensor) -> Tensor:
+    """The kernels take any strides between rows, but not within them."""
+    return tensor.resolve_neg() if tensor.stride(-1) == 1 else tensor.contiguous().resolve_neg()
+
+
+def _readable(call: Call) -> Call:
+    weights = list(map(Tensor.contiguous, call.weights))
+    return Call._make((_dense_rows(call.input), weights, *map(_dense, call[2:7]), *call[7:]))
+
+
+def _saved_size(call: Call, tokens: int) -> int:
+    """Stack::saved_per_layer in csrc/cpu/stack.h, for every layer."""
+    rows = tokens * (1 + _SAVED_VALUES[call.cell]) + call.batch
+    return rows * call.layers * call.directions * call.hidden
+
+
+def saved_size(call: Call) -> int:
+    return _saved_size(call, call.rows)
+
+
+def forward(call: Call, save: bool) -> Results:
+    call = _readable(call)
+    cell, hidden, new = CELL_BY_NAME[call.cell], call.hidden, call.input.new_empty
+    output = new((*call.input.shape[:-1], call.directions * hidden))
+    h_n = new((call.layers * call.directions, call.batch, hidden))
+    c_n = torch.empty_like(h_n) if cell.states == 2 else None
+    saved = None
+    if save:
+        tokens = call.rows
+        if call.lengths is not None and call.input.dim() == 3:
+            tokens = min(tokens, abs(int(call.lengths.sum())))  # bad lengths are refused below
+        saved = new(_saved_size(call, tokens))
+    native.forward(call, cell.kind, torch.get_num_threads(), output, h_n, c_n, saved)
+    return Results(output, h_n, new(0) if c_n is None else c_n, new(0) if saved is None else saved)
+
+
+def backward(
+    call: Call,
+    saved: Tensor,
+    d_output: Tensor | None,
+    d_h_n: Tensor | None,
+    d_c_n: Tensor | None,
+    wanted: Wanted,
+) -> Gradients:
+    call = _readable(call)
+    d_input = call.input.new_empty(call.input.shape) if wanted.input else None
+    d_h0 = torch.empty_like(call.h0) if wanted.state and call.h0 is not None else None
+    d_c0 = torch.empty_like(call.c0) if wanted.state and call.c0 is not None else None
+    d_weights: list[Tensor | None] = []
+    if wanted.weights:
+        d_weights = [
+            torch.empty_like(weight) if call.reads_weight(index) else None
+            for index, weight in enumerate(call.weights)
+        ]
+    native.backward(
+        call,
+        CELL_BY_NAME[call.cell].kind,
+        torch.get_num_threads(),
+        saved.contiguous(),
+        None if d_output is None else _dense_rows(d_output),
+        _dense(d_h_n),
+        _dense(d_c_n),
+        d_input,
+        d_weights,
+        d_h0,
+        d_c0,
+    )
+    return Gradients(d_input, d_weights or [None] * len(call.weights), d_h0, d_c0)
+
+
+def unusable(device: torch.device) -> str | None:
+    return None
+
+
+def prefers_cudnn(call: Call) -> str | None:
+    return None
+
+
+def describe(call: Call) -> str:
+    kind = CELL_BY_NAME[call.cell].kind
+    threads, sharing, _ = native.plan(_readable(call), kind, torch.get_num_threads())
+    reason = _SHARING[sharing]
+    if threads == 1:
+        reason = "torch has one thread" if torch.get_num_threads() == 1 else "too small to share"
+    return f"fused CPU scan, {native.instruction_set()}, {threads} thread(s): {reason}"
