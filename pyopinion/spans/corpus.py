@@ -1,11 +1,13 @@
 """Labelled examples from a file, a folder or memory, and their division into parts."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeGuard
 
 import numpy as np
+import xxhash
 
 from pyopinion.errors import FilePath, InputError
 from pyopinion.spans.formats.conll import parse_conll
@@ -94,14 +96,19 @@ def _checked(sentence: Sentence) -> Sentence:
     return Sentence(tuple(tokens), spans, sentence.document)
 
 
+def _content(example: Example) -> str | tuple[str, ...]:
+    return example.tokens if isinstance(example, Sentence) else example.text
+
+
+def digest(examples: Sequence[Example]) -> str:
+    """Tells whether a resumed run has the data that it started with."""
+    fields = [(_content(example), example.spans, example.document) for example in examples]
+    return xxhash.xxh3_64_hexdigest(json.dumps(fields, default=int).encode())
+
+
 def partition(examples: Sequence[Example], parts: int, seed: int) -> list[int]:
     """A part for each example. A document stays whole, and so do copies of an unplaced example."""
-    keys = [
-        (0, e.document)
-        if e.document is not None
-        else (1, e.tokens if isinstance(e, Sentence) else e.text)
-        for e in examples
-    ]
+    keys = [_content(e) if e.document is None else (None, e.document) for e in examples]
     groups = list(dict.fromkeys(keys))
     order = np.random.default_rng(seed).permutation(len(groups)) % parts
     part_of = dict(zip(groups, order.tolist(), strict=True))

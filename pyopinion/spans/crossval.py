@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
-import xxhash
 
 from pyopinion.errors import FilePath, InputError
-from pyopinion.spans.corpus import Data, hold_out, is_folder, partition, read_corpus
+from pyopinion.spans.corpus import Data, digest, hold_out, is_folder, partition, read_corpus
 from pyopinion.spans.formats.mpqa import FOLDS, Fold, Mpqa
 from pyopinion.spans.metrics import LabelScores, Measure, Scores
 from pyopinion.spans.recipes import Changes, choose_recipe
 from pyopinion.spans.trainer import Trainer
-from pyopinion.spans.types import Example, Sentence
+from pyopinion.spans.types import Example
 from pyopinion.spans.words import MAX_VECTORS
 from pyopinion.text.files import parse_json, read_text
 from pyopinion.training import processes
@@ -101,9 +100,9 @@ def cross_validate(
     if not numbers or not set(numbers) <= set(range(folds)):
         raise InputError(f"the folds to run must be from 0 to {folds - 1}, not {numbers}")
     settings = {
-        "data": _digest(examples),
+        "data": digest(examples),
         "folds": folds,
-        "dev": _digest(given_dev),
+        "dev": digest(given_dev),
         "vectors": vectors
         and f"{Path(vectors).name}, {Path(vectors).stat().st_size} bytes, first {max_vectors}",
         "encoder": encoder,
@@ -143,13 +142,6 @@ def _folds(
         return Fold(rest, dev, test) if dev else Fold(*hold_out(rest, _SPLIT_SEED), test)
 
     return examples, make_fold
-
-
-def _digest(examples: Sequence[Example]) -> str:
-    fields = [
-        (e.tokens if isinstance(e, Sentence) else e.text, e.spans, e.document) for e in examples
-    ]
-    return xxhash.xxh3_64_hexdigest(json.dumps(fields).encode())
 
 
 def _so_far(out: FilePath | None, settings: dict[str, Any]) -> CrossValidation:

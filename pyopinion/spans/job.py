@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import asdict
 
 import numpy as np
 import torch
 
 from pyopinion.errors import InputError
+from pyopinion.spans.corpus import digest
 from pyopinion.spans.decoding import BEGIN, OUTSIDE, Floats, decode, encode_tags
 from pyopinion.spans.encoder import Encoder
 from pyopinion.spans.inputs import Inputs, Sources
@@ -19,7 +21,7 @@ from pyopinion.spans.tokenized import Style, flatten, labels_of
 from pyopinion.spans.types import Example
 from pyopinion.spans.words import Spellings, WordVectors
 from pyopinion.training.job import Indices, Job
-from pyopinion.training.model_file import ModelFile
+from pyopinion.training.model_file import ModelFile, checksum
 from pyopinion.training.optimiser import Group
 from pyopinion.training.run import Run
 
@@ -41,7 +43,7 @@ class TaggerJob(Job):
         run: Run,
         device: torch.device,
     ) -> None:
-        self.recipe = recipe
+        self.recipe, self.examples = recipe, (train, dev)
         self.labels = labels = _checked_labels(train, dev)
         style = Style.of(train)
         tokens, spans = flatten(train, labels, style)
@@ -112,6 +114,15 @@ class TaggerJob(Job):
         scores = self._score(probabilities, self.tagger.thresholds)
         figures = {f"{label} F1": scores[label].proportional.f1 for label in self.labels}
         return figures | {_MEAN: float(np.mean(list(figures.values())))}
+
+    def identity(self) -> dict[str, object]:
+        vectors, _, encoder = self.tagger.sources
+        return {
+            "recipe": asdict(self.recipe),
+            "examples": list(map(digest, self.examples)),
+            "vectors": vectors and checksum({}, {"scales": vectors.scales}),
+            "encoder": encoder and encoder.name,
+        }
 
     def finish(self) -> None:
         self.evaluate()
