@@ -8,6 +8,7 @@ examples:
 """
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -62,6 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if args.version:
             print("pyopinion", import_module("importlib.metadata").version("pyopinion"))
         elif "run" in args:
+            _import_torch()
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_: _report(f"warning: {message}")
                 status = args.run(args) or 0
@@ -78,6 +80,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, TrainingError, OSError) as error:
         _report(str(error))
         return 1
+
+
+def _import_torch() -> None:
+    """Keep the collector off torch's many objects: now, while the command runs, and at exit."""
+    if "torch" not in sys.modules:
+        gc.disable()
+        import_module("torch")
+        gc.freeze()
+        gc.enable()
 
 
 def _report(message: str) -> None:

@@ -21,6 +21,10 @@ def _scratch_folder(path: FilePath) -> tempfile.TemporaryDirectory[str]:
         raise InputError(f"cannot be written: {str(error.strerror).lower()}", path) from None
 
 
+def has_content(path: FilePath) -> bool:
+    return Path(path).exists() and Path(path).stat().st_size > 0
+
+
 def check_writable(path: FilePath) -> None:
     """Raise now what `replacing` would raise later."""
     _scratch_folder(path).cleanup()

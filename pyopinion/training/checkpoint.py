@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from pyopinion.errors import FilePath, InputError
+from pyopinion.training.atomic import has_content
 from pyopinion.training.curves import Epoch
 from pyopinion.training.model_file import ModelFile
 
@@ -22,10 +23,10 @@ class Checkpoint:
         self._state = {str(index): tensor for index, tensor in enumerate(state)}
         self._identity = json.loads(json.dumps(identity))  # as it will read back
         self._out = Path(out)
-        self._beside = Path(f"{self._out}.best")
+        self._beside = Path(f"{self._out}.unfinished")
         self.path = Path(f"{self._out}.resume")
         # A model from an earlier run stays until this run has finished.
-        self.best_path = self._beside if self._out.exists() else self._out
+        self.best_path = self._beside if has_content(out) else self._out
 
     def write(self, history: Sequence[Epoch]) -> None:
         settings = {

@@ -54,6 +54,8 @@ class _Trainer:
                 self.run.say(f"resuming after epoch {len(self.history)}")
             else:
                 self.run.say(f"{self.checkpoint.path} does not exist: starting at epoch 1")
+        elif self.checkpoint and self.checkpoint.path.exists():
+            self.run.say(f"starting afresh; --resume would continue from {self.checkpoint.path}")
         try:
             share_done = len(self.history) / self.settings.epochs
             with progress_bar("training", self.run.speaks, share_done) as bar:

@@ -1,5 +1,6 @@
 """A bar with the time left: on stderr, and only where that is a terminal."""
 
+import shutil
 from typing import NoReturn, TypeAlias
 
 from tqdm import tqdm
@@ -13,6 +14,8 @@ def progress_bar(title: str, shown: bool = True, share_done: float = 0.0) -> Bar
         initial=share_done,
         bar_format=title + " {percentage:3.0f}% |{bar}| {elapsed}, {remaining} left",
         disable=None if shown else True,
+        ncols=min(shutil.get_terminal_size().columns, 80),
+        nrows=2,  # left to itself, tqdm shows nothing on a terminal that reports no size
         leave=False,
         smoothing=0,
         miniters=0,

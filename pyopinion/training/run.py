@@ -2,13 +2,12 @@
 
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
 from pyopinion.errors import FilePath, InputError
 from pyopinion.training import processes
-from pyopinion.training.atomic import check_writable
+from pyopinion.training.atomic import check_writable, has_content
 from pyopinion.training.curves import check_plot
 from pyopinion.training.devices import pick_device
 from pyopinion.training.model_file import is_model_file
@@ -31,8 +30,7 @@ class Run:
             raise InputError(f"the seed must be from 0 to {2**32 - 1}, not {self.seed}")
         if self.out is not None:
             check_writable(self.out)
-            out = Path(self.out)
-            if out.exists() and out.stat().st_size and not is_model_file(out):
+            if has_content(self.out) and not is_model_file(self.out):
                 raise InputError("exists and is not a model, so it is not overwritten", self.out)
         elif self.resume:
             raise InputError("resume needs out, the model file of the interrupted run")

@@ -113,8 +113,8 @@ def test_an_earlier_model_stays_until_the_run_has_finished(out, unbroken, capsys
     with pytest.raises(KeyboardInterrupt):
         train(out, on_evaluate=interrupt_at(3))
     assert out.read_bytes() == earlier
-    assert f"{out}.best" in capsys.readouterr().err
-    assert_same(ModelFile.read(f"{out}.best").tensors, train().evaluated[1])
+    assert f"{out}.unfinished" in capsys.readouterr().err
+    assert_same(ModelFile.read(f"{out}.unfinished").tensors, train().evaluated[1])
     train(out, run={"resume": True})
     assert out.read_bytes() == unbroken
     assert list(out.parent.iterdir()) == [out]
