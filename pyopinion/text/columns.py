@@ -56,23 +56,38 @@ def find(columns: Sequence[str], wanted: Wanted, path: FilePath, line: int | Non
             else:
                 missing = f"no {role} column found" if name is None else f"no column {name!r}"
                 cause = f"{missing} among {listed}"
-            raise InputError(f"{cause}; choose one with --{role}", path, line)
+            cure = f"choose one with --{role} NAME, or by number if there is no header"
+            raise InputError(f"{cause}; {cure}", path, line)
         indices += found
     if len(set(indices)) < len(indices):
         raise InputError(f"{columns[indices[0]]!r} cannot be both text and label", path, line)
     return indices
 
 
-def header_rank(cells: Sequence[str], wanted: Wanted) -> int:
-    """How much a row looks like the header: 0 if it lacks a wanted column, and at most 3.
+def filled(cells: Sequence[str]) -> int:
+    """How many cells hold something. After a comma and a space, it is more likely prose."""
+    return sum(bool(cell) and not cell.startswith(" ") for cell in cells)
 
-    A title such as "Reviews" has the text column's name too, but fewer names beside it.
+
+def likeliest_header(rows: Sequence[Sequence[str]], wanted: Wanted) -> tuple[int, int]:
+    """The rank and index of the row that looks most like the header.
+
+    Rank 3 names the text and the label, 2 the text among others, 1 the text alone (as a title such
+    as "Reviews" does), and 0 lacks a wanted column.
     """
-    if not has_all(cells, wanted):
-        return 0
-    if matches(cells, "label", wanted.get("label")):
-        return 3
-    return 2 if sum(bool(cell) and not cell.startswith(" ") for cell in cells) > 1 else 1
+    ranks = []
+    fullest = 0
+    for cells in rows:
+        if by_position(wanted) or not has_all(cells, wanted):
+            ranks.append(0)
+        elif matches(cells, "label", wanted.get("label")):
+            ranks.append(3)
+        elif max(filled(cells), 2) <= fullest and not any(wanted.values()):
+            ranks.append(0)  # below a row as full: a value such as "review", not a name
+        else:
+            ranks.append(2 if filled(cells) > 1 else 1)
+        fullest = max(fullest, filled(cells))
+    return max(ranks), ranks.index(max(ranks))
 
 
 def by_position(wanted: Wanted) -> bool:

@@ -3,6 +3,7 @@
 import csv
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pyopinion.errors import FilePath, InputError
@@ -24,30 +25,35 @@ class Header:
     height: int  # in lines
 
 
-def readings(lines: Sequence[Line]) -> Iterator[Header]:
-    """Each line that is not blank, split in each way."""
+def _readings(lines: Sequence[Line], separator: str) -> Iterator[Header]:
     texts = [text + "\n" for _, text in lines]
     for index, text in enumerate(texts):
-        for separator in SEPARATORS if text.strip() else ():
+        if text.strip():
             reader = csv.reader(texts[index:], delimiter=separator)
-            try:
+            with suppress(csv.Error):
                 yield Header(index, separator, next(reader), reader.line_num)
-            except csv.Error:
-                continue
 
 
-def find_header(lines: Sequence[Line], wanted: columns.Wanted) -> Header | None:
-    """The line that names the wanted columns, or else the first as wide as most lines."""
-    options = list(readings(lines))
-    if not options:
-        return None
-    best = max(
-        options, key=lambda h: (columns.header_rank(h.cells, wanted), -h.index, len(h.cells))
-    )
-    if columns.has_all(best.cells, wanted) and not columns.by_position(wanted):
-        return best
-    shapes = Counter((h.separator, len(h.cells)) for h in options)
-    return max(options, key=lambda h: (len(h.cells) > 1) * shapes[h.separator, len(h.cells)])
+def find_header(lines: Sequence[Line], wanted: columns.Wanted) -> tuple[int, Header | None]:
+    """The line that names the wanted columns, with its rank; else the first as wide as most."""
+    readings = [list(_readings(lines, separator)) for separator in SEPARATORS]
+    if not all(readings):
+        return 0, None
+    named = []
+    for options in readings:
+        rank, index = columns.likeliest_header([option.cells for option in options], wanted)
+        named.append((rank, options[index]))
+    rank, best = max(named, key=lambda pair: (pair[0], -pair[1].index, len(pair[1].cells)))
+    wide = [
+        option for options in readings for option in options if columns.filled(option.cells) > 1
+    ]
+    shapes = Counter((option.separator, len(option.cells)) for option in wide)
+    if rank < 2 and wide:
+        usual = max(wide, key=lambda option: shapes[option.separator, len(option.cells)])
+        share = shapes[usual.separator, len(usual.cells)] / len(readings[0])
+        if share > (1 / 2 if rank else 1 / 4):  # a text of several lines dilutes the share
+            return 0, usual
+    return (rank, best) if rank else (0, readings[0][0])
 
 
 def records(

@@ -104,15 +104,15 @@ def _text_table(lines: Iterator[Line], wanted: Wanted, path: FilePath, or_lines:
     certain = not or_lines or suffix in _TABLE_SUFFIXES or any(wanted.values())
     if _JSON_OBJECT.match(first) or "json" in suffix:
         return _json_table(files.json_objects(chain(head, lines), path), wanted, path)
-    is_header = any(columns.header_rank(h.cells, wanted) > 1 for h in delimited.readings(head[-1:]))
+    is_header = delimited.find_header(head[-1:], wanted)[0] > 1
     if not certain and not is_header:
         return table_of_lines(chain(head, lines), path)
     if not (is_header and path == files.STDIN):  # a pipe's next line may be long in coming
         head += islice(lines, HEADER_ROWS)
-    header = delimited.find_header(head, wanted)
+    _, header = delimited.find_header(head, wanted)
     if header is None:
         raise InputError("the file is empty", path)
-    start = header.index + (0 if columns.by_position(wanted) else header.height)
+    start = 0 if columns.by_position(wanted) else header.index + header.height
     rows = delimited.records(chain(head[start:], lines), header, path)
     return _grid((head[header.index][0], header.cells), rows, wanted, path)
 
@@ -231,12 +231,11 @@ def _workbook(stream: io.BufferedReader, wanted: Wanted, path: FilePath) -> Tabl
         raise InputError(f"cannot be read as an Excel workbook: {error}", path) from None
     headers = {}  # by sheet: the rank and the index of its likeliest header
     for name, grid in sheets.items():
-        top = [[cell_text(cell) for cell in row] for row in grid[:HEADER_ROWS]]
-        ranks = [columns.header_rank(row, wanted) for row in top]
-        if columns.by_position(wanted) or not any(ranks):  # the fullest row, for the error to list
-            ranks = [-row.count("") for row in top]
-        if ranks:
-            headers[name] = max(ranks), ranks.index(max(ranks))
+        if top := [[cell_text(cell) for cell in row] for row in grid[:HEADER_ROWS]]:
+            rank, index = columns.likeliest_header(top, wanted)
+            fullest = max(top, key=columns.filled)
+            is_header = rank > 1 or (rank == 1 and columns.filled(fullest) == 1)
+            headers[name] = (rank, index) if is_header else (0, top.index(fullest))
     if not headers:
         raise InputError("the workbook is empty", path)
     name = max(headers, key=lambda sheet: headers[sheet][0])
@@ -244,6 +243,6 @@ def _workbook(stream: io.BufferedReader, wanted: Wanted, path: FilePath) -> Tabl
     if rank > 0 and len(rivals := [s for s in headers if headers[s][0] == rank]) > 1:
         raise InputError(f"the sheets {rivals} all hold such a table: save one by itself", path)
     rows = enumerate(map(tuple, sheets[name]), 1)
-    start = index + (not columns.by_position(wanted))
+    start = 0 if columns.by_position(wanted) else index + 1
     table = _grid((index + 1, tuple(sheets[name][index])), islice(rows, start, None), wanted, path)
     return _of_length(table, len(sheets[name]))

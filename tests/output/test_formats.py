@@ -66,7 +66,7 @@ def table(records, source):
     return list(csv.reader(io.StringIO("".join(csv_lines(records, source, True)), newline="")))
 
 
-@settings(max_examples=100, derandomize=True)
+@settings(max_examples=100)
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 10)), max_size=5))
 def test_pieces_rebuild_the_text_and_every_mark(ranges):
     text = "0123456789"

@@ -141,6 +141,26 @@ def test_plain_text_is_a_text_a_line(save):
     assert texts(save("id\ttext\n1\tfine\n", "export.txt")) == ["fine"]
 
 
+@pytest.mark.parametrize("write", [delimited, workbook])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["Kind", "Avis"], ["review", "Bien"], ["comment", "Mal"]],
+        [["Reviews"], ["Kind", "Avis"], ["a", "Bien"], ["b", "Mal"]],
+    ],
+)
+def test_a_value_or_a_title_is_not_taken_for_the_header(save, write, rows):
+    path = save(write(rows), "table.csv")
+    with pytest.raises(InputError, match="no text column found among 'Kind', 'Avis'"):
+        texts(path)
+    assert texts(path, "avis") == ["Bien", "Mal"]
+
+
+def test_no_row_is_lost_without_a_header(save):
+    lines = ["Good, very", "Bad", "So;so", "Fine", "Meh"]
+    assert texts(save("\n".join(lines), "table.csv"), "1") == lines
+
+
 def test_a_table_of_one_column(save):
     path = save('Review\nGood, very good\n""\n\n"A, ""b"""\n"Best" ever\n', "table.csv")
     assert texts(path) == ["Good, very good", "", 'A, "b"', '"Best" ever']
@@ -173,7 +193,7 @@ def test_faults_name_the_file_the_line_and_the_cause(save, content, message):
         labelled(save(content))
 
 
-@settings(max_examples=300, deadline=None, derandomize=True)
+@settings(max_examples=300)
 @given(st.lists(st.text('ab ,;|"\n\\é\u2028'), max_size=5), st.sampled_from(",;\t"), st.booleans())
 def test_what_a_csv_writer_wrote_reads_back(save, reviews, separator, text_first):
     rows = [["text", "label"], *([review, "1"] for review in reviews)]
@@ -181,7 +201,7 @@ def test_what_a_csv_writer_wrote_reads_back(save, reviews, separator, text_first
     assert labelled(path) == [(review, "1") for review in reviews]
 
 
-@settings(max_examples=1000, deadline=None, derandomize=True)
+@settings(max_examples=1000)
 @given(st.sampled_from(list(FORMS)), st.integers(0, 6000), st.integers(0, 9), st.binary(max_size=9))
 def test_damage_gives_rows_or_an_input_error(save, form, start, length, patch):
     content = FORMS[form]

@@ -104,7 +104,7 @@ def test_only_the_kept_part_of_a_large_file_is_held(read):
     np.testing.assert_array_equal(read(content).matrix, matrix)
 
 
-@settings(max_examples=500, deadline=None, derandomize=True)
+@settings(max_examples=500)
 @given(
     st.sampled_from(list(FORMS.values())),
     st.integers(0, 400),
