@@ -102,6 +102,8 @@ def _entries(stream: io.BufferedReader, path: FilePath) -> tuple[int | None, int
     opening = stream.readline(_MAX_LINE_BYTES).removeprefix(codecs.BOM_UTF8)
     if opening.startswith(_FASTTEXT_MODEL):
         raise InputError("this is a fastText model; use the .vec file that comes with it", path)
+    if b"\r" in opening.rstrip() and b"\0" not in opening:
+        raise InputError("lines of word vectors must end with LF or CRLF, not CR alone", path, 1)
     header = _HEADER.fullmatch(opening)
     width = int(header[2]) if header else _trailing_numbers(opening)
     if not 0 < width <= MAX_WIDTH:

@@ -81,6 +81,7 @@ def test_a_truncated_file_is_an_error_wherever_it_is_cut(read, form):
         (b"a 1 2\n" + b"b" * 400_000, ":2: the line is over"),
         (b"1 4\n" + b"b" * 400_000, "a word is over"),
         (b"1 999999999\n", ":1: not a file of word vectors"),
+        (b"a 1 2\rb 1 2\r", ":1: lines of word vectors must end with LF"),
         (b"text,label\n", ":1: not a file of word vectors"),
         (b"\xba\x16\x4f\x2f\x0c", "use the .vec file"),
     ],
