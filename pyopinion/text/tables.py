@@ -36,9 +36,7 @@ class Table:
     chosen: list[int]  # the index of each wanted column
     rows: Iterator[Row]
     share_read: Callable[[], float] | None = None  # from 0 to 1, where the end is known
-    late_keys: set[str] = field(
-        default_factory=set
-    )  # of JSON records read so far, not in `columns`
+    late_keys: set[str] = field(default_factory=set)  # JSON keys met that are not columns
 
     def chosen_cells(self, row: Row) -> list[str]:
         line, values = row
@@ -191,6 +189,7 @@ def _seekable(stream: io.BufferedReader) -> io.BufferedIOBase:
 def _parquet(stream: io.BufferedReader, wanted: Wanted, path: FilePath) -> Table:
     import pyarrow  # type: ignore[import-untyped]
     import pyarrow.parquet  # type: ignore[import-untyped]
+    from pyarrow.types import is_temporal  # type: ignore[import-untyped]
 
     @contextmanager
     def reading() -> Iterator[None]:
@@ -203,9 +202,7 @@ def _parquet(stream: io.BufferedReader, wanted: Wanted, path: FilePath) -> Table
         with reading():
             for batch in file.iter_batches(1024, use_threads=False):
                 # Python has no type for times in nanoseconds.
-                arrays = [
-                    a.cast("string") if pyarrow.types.is_temporal(a.type) else a for a in batch
-                ]
+                arrays = [a.cast("string") if is_temporal(a.type) else a for a in batch]
                 yield from zip(*(array.to_pylist() for array in arrays), strict=True)
 
     with reading():

@@ -115,6 +115,7 @@ class _Trainer:
         batches = self.begin_epoch(number)
         rank, count = processes.rank(), processes.count()
         updates = int(self.updates)
+        dense, sparse = self.optimiser.dense, self.optimiser.sparse
         total = self.parameters[0].new_zeros(())
         for index, batch in enumerate(batches):
             if len(share := batch[rank::count]):
@@ -122,9 +123,7 @@ class _Trainer:
                 torch.autograd.backward(loss)
             else:
                 loss = torch.zeros_like(total)
-            total += processes.sum_gradients(
-                self.optimiser.dense, self.optimiser.sparse, loss.detach()
-            )
+            total += processes.sum_gradients(dense, sparse, loss.detach())
             share_done = (number - 1 + index / len(batches)) / self.settings.epochs
             self.optimiser.step(self.settings.rate_at(updates, share_done))
             updates += 1

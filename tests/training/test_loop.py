@@ -6,8 +6,8 @@ import sys
 from dataclasses import replace
 
 import pytest
-import toy_job
 import torch
+import toy_job
 from toy_job import SETTINGS, ToyJob, train
 
 from pyopinion.errors import InputError, TrainingError
