@@ -11,8 +11,6 @@
 namespace pyopinion::cpu {
 namespace {
 
-constexpr int64_t kTokensPerThread = 24;  // with fewer, threads share a product by columns
-
 template <class T>
 class Backward {
  public:
@@ -180,7 +178,7 @@ class Backward {
 
   void input_gradient(Team team, int layer) const {
     const bool by_rows =
-        !stack_.projects(layer) || layout_.tokens() >= kTokensPerThread * team.size;
+        !stack_.projects(layer) || layout_.tokens() >= kRowsWorthAThread * team.size;
     const Range tokens = (by_rows ? team : Team{}).share(layout_.tokens());
     const Rows<T> target = layer ? d_between_ : d_input_;
     // Both directions add to a block of rows while it is still in the cache.

@@ -11,8 +11,7 @@ namespace pyopinion::cpu {
 namespace {
 
 constexpr int64_t kProjectedTokens = 144;  // at a time, unless one step has more
-// From here on, packing weights costs less than it saves.
-constexpr int64_t kTokensWorthPacking = 32, kStepsWorthPacking = 8;
+constexpr int64_t kStepsWorthPacking = 8;
 
 template <class T>
 class Forward {
@@ -35,7 +34,7 @@ class Forward {
     for (int thread = 0; thread < threads_; ++thread)
       indices_.push_back(scratch.take<int64_t>(chunk_));
 
-    const bool many_tokens = layout_.tokens() >= kTokensWorthPacking;
+    const bool many_tokens = layout_.tokens() >= kRowsWorthPacking;
     const bool many_steps = layout_.steps() >= kStepsWorthPacking;
     for (int direction = 0; direction < stack.directions; ++direction) {
       packed_ih_[direction] = many_tokens ? take_packed(stack.widest_input()) : nullptr;

@@ -9,6 +9,9 @@
 
 namespace pyopinion::cpu {
 
+constexpr int64_t kRowsWorthPacking = 32;  // from here on, packing saves more than it costs
+constexpr int64_t kRowsWorthAThread = 24;  // with fewer each, threads share a product by columns
+
 // Columns cut into panels of nearly equal numbers of vectors.
 class Panels {
  public:

@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 
 #include "csrc/cpu/instruction_sets.h"
+#include "csrc/cpu/linear.h"
 #include "csrc/cpu/plan.h"
 #include "csrc/cpu/stack.h"
 #include "csrc/tensor.h"
@@ -51,12 +52,29 @@ Layout layout_of(const py::tuple& call, const TensorView& input) {
 }
 
 template <class T>
+constexpr Dtype kDtype = sizeof(T) == 4 ? Dtype::kFloat32 : Dtype::kFloat64;
+
+template <class T>
+const Kernels<T>& kernels() {
+  if constexpr (kDtype<T> == Dtype::kFloat32) {
+    return instruction_set.load()->float32;
+  } else {
+    return instruction_set.load()->float64;
+  }
+}
+
+template <class T>
+T* dense(const TensorView& view) {
+  return view.of(kDtype<T>).on(DeviceKind::kCpu).contiguous().template data<T>();
+}
+
+template <class T>
 class CheckedCall {
  public:
   CheckedCall(const py::tuple& call, const TensorView& input, int kind, int threads)
       : input_(input),
         layout_(layout_of(call, input)),
-        stack{kernels(),
+        stack{kernels<T>(),
               layout_,
               scratch_,
               CellKind(kind),
@@ -93,7 +111,7 @@ class CheckedCall {
     const int64_t rows = stack.gate_width();
     for (size_t scan = 0; scan < scans; ++scan) {
       const auto next = [&](size_t index, std::initializer_list<int64_t> shape) {
-        return dense(
+        return dense<T>(
             TensorView(tensors[scan * per_scan_ + index], "a weight").required().shaped(shape));
       };
       const int layer = scan / stack.directions;
@@ -108,42 +126,28 @@ class CheckedCall {
   }
 
   T* states(py::handle tensor, const char* name) const {
-    return dense(TensorView(tensor, name)
-                     .shaped({stack.layers * stack.directions, layout_.batch(), stack.hidden}));
+    return dense<T>(TensorView(tensor, name)
+                        .shaped({stack.layers * stack.directions, layout_.batch(), stack.hidden}));
   }
 
   T* saved(const TensorView& view) const {
     if (view && view.elements() < stack.layers * stack.saved_per_layer()) view.fail("is too small");
-    return dense(view);
+    return dense<T>(view);
   }
 
   // A contiguous tensor with the input's rows.
   T* sequences(const TensorView& view, int64_t width) const {
-    return dense(like_input(view, width));
+    return dense<T>(like_input(view, width));
   }
 
   // The same with any strides between rows.
   Rows<const T> by_token(const TensorView& view, int64_t width) {
     if (!view) return {};
-    like_input(view, width).of(kDtype).on(DeviceKind::kCpu).contiguous(1);
+    like_input(view, width).of(kDtype<T>).on(DeviceKind::kCpu).contiguous(1);
     return layout_.by_token(view.data<const T>(), view.stride(0), view.stride(1), scratch_);
   }
 
  private:
-  static constexpr Dtype kDtype = sizeof(T) == 4 ? Dtype::kFloat32 : Dtype::kFloat64;
-
-  static const Kernels<T>& kernels() {
-    if constexpr (kDtype == Dtype::kFloat32) {
-      return instruction_set.load()->float32;
-    } else {
-      return instruction_set.load()->float64;
-    }
-  }
-
-  static T* dense(const TensorView& view) {
-    return view.of(kDtype).on(DeviceKind::kCpu).contiguous().template data<T>();
-  }
-
   const TensorView& like_input(const TensorView& view, int64_t width) const {
     return input_.dimensions() == 3 ? view.shaped({input_.size(0), input_.size(1), width})
                                     : view.shaped({input_.size(0), width});
@@ -203,6 +207,45 @@ void backward(const py::tuple& call, int kind, int threads, py::handle saved, py
   });
 }
 
+// Calls `action` with the checked product, and a function that checks a matrix of its dtype.
+template <class Action>
+void with_linear(py::handle input_tensor, py::handle weight_tensor, int threads, Action action) {
+  const TensorView input(input_tensor, "input"), weight(weight_tensor, "weight");
+  const int64_t rows = input.size(0), outputs = weight.size(0), features = weight.size(1);
+  const auto run = [&](auto element) {
+    using T = decltype(element);
+    const auto matrix = [](const TensorView& view, int64_t height, int64_t width) {
+      return dense<T>(view.shaped({height, width}));
+    };
+    action(Linear<T>{kernels<T>(), rows, features, outputs, matrix(input, rows, features),
+                     matrix(weight, outputs, features), std::max(threads, 1)},
+           matrix);
+  };
+  input.dtype() == Dtype::kFloat64 ? run(double{}) : run(float{});
+}
+
+void linear(py::handle input, py::handle weight, int threads, py::handle output) {
+  with_linear(input, weight, threads, [&](const auto& product, auto matrix) {
+    auto* const target =
+        matrix(TensorView(output, "output").required(), product.rows, product.outputs);
+    const py::gil_scoped_release release;
+    product.forward(target);
+  });
+}
+
+void linear_backward(py::handle input, py::handle weight, int threads, py::handle d_output,
+                     py::handle d_input, py::handle d_weight) {
+  with_linear(input, weight, threads, [&](const auto& product, auto matrix) {
+    auto* const given =
+        matrix(TensorView(d_output, "d_output").required(), product.rows, product.outputs);
+    auto* const of_input = matrix(TensorView(d_input, "d_input"), product.rows, product.features);
+    auto* const of_weight =
+        matrix(TensorView(d_weight, "d_weight"), product.outputs, product.features);
+    const py::gil_scoped_release release;
+    product.backward(given, of_input, of_weight);
+  });
+}
+
 py::tuple plan(const py::tuple& call, int kind, int threads) {
   return with_call(call, kind, threads, [&](auto& checked, auto) -> py::tuple {
     constexpr const char* kNames[] = {"tiles", "projection", "units"};
@@ -229,6 +272,8 @@ PYBIND11_MODULE(_cpu, module) {
   pyopinion::connect_to_torch();
   module.def("forward", forward);
   module.def("backward", backward);
+  module.def("linear", linear);
+  module.def("linear_backward", linear_backward);
   module.def("plan", plan);
   module.def("burn", burn);
   module.def("saved_values", [](int kind) { return shape_of(pyopinion::CellKind(kind)).saved; });

@@ -44,6 +44,10 @@ constexpr int64_t kTileSequences = 96;
 inline double least_rows(double weight_bytes) {
   return weight_bytes <= (32 << 10) ? 2 : weight_bytes <= (768 << 10) ? 3 : 8;
 }
+
+inline int threads_for(double work, int most) {
+  return std::clamp<double>(work / kWorthAThread + 1, 1, most);
+}
 }  // namespace cost
 
 // About `count` tiles with equal numbers of tokens.
@@ -68,7 +72,7 @@ int useful_threads(const Stack<T>& stack) {
   const double vectors = divide_up(stack.gate_width(), stack.kernels.lanes) * stack.directions;
   const double per_token = vectors * (stack.widest_input() + stack.hidden + cost::kCellPerGate);
   const double passes = stack.layout.tokens() + 2.0 * stack.layout.steps() + 2;
-  return std::clamp<double>(per_token * passes / cost::kWorthAThread + 1, 1, stack.threads);
+  return cost::threads_for(per_token * passes, stack.threads);
 }
 
 // `input_width` is the depth of the product that precedes each step: 0 if there is none.

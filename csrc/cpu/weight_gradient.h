@@ -12,7 +12,7 @@ namespace pyopinion::cpu {
 template <class T>
 struct WeightGradient {
   int64_t rows, columns;  // of d_weight; no columns if it is not wanted
-  Rows<const T> d_term;   // evenly spaced rows, padded to whole vectors
+  Rows<const T> d_term;   // evenly spaced rows, padded to whole vectors if there is a bias
   Rows<const T> input;
   T *d_weight, *d_bias;  // the bias is optional
 };

@@ -29,7 +29,8 @@ class Case:
         ways = " bi" if self.bidirectional else ""
         steps = self.steps if self.form == "dense" else f"~{self.steps} {self.form}"
         outlier = f" +{self.outlier}" if self.outlier else ""
-        return f"{self.cell} {self.features}>{self.layers}x{self.hidden}{ways}, {self.batch} x {steps}{outlier}"
+        layer = f"{self.cell} {self.features}>{self.layers}x{self.hidden}{ways}"
+        return f"{layer}, {self.batch} x {steps}{outlier}"
 
     def lengths(self) -> Tensor:
         if self.form == "dense":

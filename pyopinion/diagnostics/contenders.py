@@ -46,7 +46,7 @@ def ours(problem: Problem, lengths_on_device: bool = False) -> Contender:
 
 
 def torch_peers(problem: Problem) -> list[Contender]:
-    """torch.nn on packed input, and on padded input where that is right; for the gated cell, loops."""
+    """torch.nn, packed and (where that is right) padded; for the gated cell, loops."""
     case = problem.case
     if case.cell == "gated":
         loops = {"eager loop": gated_loop, "TorchScript loop": _scripted_gated_loop()}
@@ -92,7 +92,7 @@ def _on_packed(name: str, layer: torch.nn.Module, problem: Problem) -> Contender
 def gated_loop(
     terms: Tensor, w_hh: Tensor, b_hh: Tensor, real: Tensor | None, reverse: bool
 ) -> Tensor:
-    """What a careful user would write. Only the reverse direction must hold its state at padding."""
+    """What a careful user would write. Only the reverse direction needs to mind the padding."""
     h = terms.new_zeros((terms.shape[1], w_hh.shape[1]))
     steps = (terms + b_hh).unbind(0)
     outputs: list[Tensor] = []

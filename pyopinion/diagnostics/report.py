@@ -65,9 +65,9 @@ def _print_parity(kernels: str, device: str, dtype: torch.dtype) -> bool:
 
 def print_bench(cases: Sequence[Case], device: str) -> None:
     where = f"{native.instruction_set()}, {torch.get_num_threads()} thread(s)"
-    print(
-        f"Milliseconds a call, float32, on {torch.cuda.get_device_name() if device == 'cuda' else where}"
-    )
+    if device == "cuda":
+        where = torch.cuda.get_device_name()
+    print(f"Milliseconds a call, float32, on {where}")
     print(f"{'layer, batch x steps':42}{'':10}{OURS:>10}{'peer':>10}{'ratio':>8}  fastest peer")
     for case in cases:
         problem = make_problem(case, device)
@@ -83,4 +83,5 @@ def print_bench(cases: Sequence[Case], device: str) -> None:
 def format_race(result: Race) -> str:
     ours_ms, peer_ms = (result.seconds[name] * 1e3 for name in (OURS, result.best_peer))
     mode = "training" if result.training else "inference"
-    return f"{result.case!s:41} {mode:10}{ours_ms:10.3f}{peer_ms:10.3f}{result.speedup:7.1f}x  {result.best_peer}"
+    figures = f"{ours_ms:10.3f}{peer_ms:10.3f}{result.speedup:7.1f}x"
+    return f"{result.case!s:41} {mode:10}{figures}  {result.best_peer}"

@@ -16,7 +16,7 @@ _SHARING = {
 
 
 def _dense(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.contiguous()
+    return None if tensor is None else tensor.contiguous().resolve_neg()
 
 
 def _dense_rows(tensor: Tensor) -> Tensor:
@@ -25,7 +25,7 @@ def _dense_rows(tensor: Tensor) -> Tensor:
 
 
 def _readable(call: Call) -> Call:
-    weights = list(map(Tensor.contiguous, call.weights))
+    weights = [weight.contiguous().resolve_neg() for weight in call.weights]
     return Call._make((_dense_rows(call.input), weights, *map(_dense, call[2:7]), *call[7:]))
 
 

@@ -1,5 +1,6 @@
 """The modules: torch.nn's constructors, input forms and results, over the fused stack."""
 
+import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -8,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from pyopinion.nn import route
+from pyopinion.nn import context, route
 from pyopinion.nn.call import Call
+from pyopinion.nn.linear import linear
 from pyopinion.nn.validation import check_order
 
 Hidden = Tensor | tuple[Tensor, Tensor]
@@ -86,7 +88,7 @@ class Recurrent(torch.nn.RNNBase):
     def project(self, vectors: Tensor) -> Tensor:
         """The first layer's input product, [..., directions * gates * hidden], without biases."""
         weights = [getattr(self, names[0]) for names in self._all_weights[: 1 + self.bidirectional]]
-        return torch.nn.functional.linear(vectors, torch.cat(weights))
+        return linear(vectors, torch.cat(weights))
 
     def describe_call(
         self, input: Tensor | PackedSequence, hx: Hidden | None, lengths: Lengths | None
@@ -126,13 +128,13 @@ class Recurrent(torch.nn.RNNBase):
         if batch_sizes.dim() != 1 or batch_sizes.shape[0] == 0:
             raise ValueError(f"batch_sizes must list at least one step, but is {batch_sizes}")
         h0, c0 = self._states(hx, 3)
-        if not route.is_traced():
+        if not context.is_traced():
             batch = int(batch_sizes[0])
             if not 0 < batch <= data.shape[0]:
                 raise ValueError(
                     f"batch_sizes starts at {batch}, but the data has {len(data)} rows"
                 )
-            if not route.is_transformed():
+            if not context.is_transformed():
                 check_order(order, inverse, batch)
         elif h0 is None:  # the op's shapes must follow from its arguments' shapes
             batch = _traced_batch(batch_sizes) if order is None else order.shape[0]
@@ -193,6 +195,14 @@ class Recurrent(torch.nn.RNNBase):
     def _run(self, call: Call, w_hr: list[Tensor]) -> tuple[Tensor, Tensor, Tensor | None]:
         dropout = self.dropout if self.training and self.num_layers > 1 else 0.0
         return route.run(self, self.with_mask(call), w_hr, dropout)
+
+    def __prepare_scriptable__(self) -> torch.nn.Module:
+        """TorchScript compiles torch's own layer, on the same parameters."""
+        if self.cell == "gated" or self.recurrent_dropout:
+            raise RuntimeError(f"torch has no layer like {self} to script; use torch.export")
+        twin = copy.copy(self)
+        twin.__class__ = getattr(torch.nn, self.mode.partition("_")[0])
+        return twin
 
     def extra_repr(self) -> str:
         extra = f", recurrent_dropout={self.recurrent_dropout}" if self.recurrent_dropout else ""

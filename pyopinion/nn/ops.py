@@ -1,4 +1,4 @@
-"""The fused stack under autograd: called directly in eager mode, and as a registered op for tracers.
+"""The fused stack under autograd: a direct call in eager mode, a registered op for tracers.
 
 The dispatcher costs more than a small layer does, which is why eager calls go around it.
 """
@@ -8,9 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _functorch
 
-from pyopinion.nn import reference
+from pyopinion.nn import context, reference
 from pyopinion.nn.backends import BACKENDS
 from pyopinion.nn.call import Call, Outputs, Results, Wanted
 from pyopinion.nn.cells import CELL_BY_NAME
@@ -37,7 +36,7 @@ def run_directly(call: Call) -> Outputs:
 
 def run_as_op(call: Call) -> Outputs:
     # An exported graph is mostly run for inference; if it is trained, backward reruns the forward.
-    save = needs_gradient(call) and not torch.compiler.is_exporting()
+    save = needs_gradient(call) and not (torch.compiler.is_exporting() or context.is_jit_traced())
     return _outputs(call, torch.ops.pyopinion.stack(*call, save))
 
 
@@ -45,24 +44,24 @@ def _outputs(call: Call, results: Sequence[Tensor]) -> Outputs:
     return results[0], results[1], results[2] if call.cell == "lstm" else None
 
 
-def _remember(context: Any, call: Call, saved: Tensor) -> None:
-    context.save_for_backward(saved, *call[4:7], *call.differentiable)
-    context.settings = call[7:]
-    context.set_materialize_grads(False)
+def _remember(ctx: Any, call: Call, saved: Tensor) -> None:
+    ctx.save_for_backward(saved, *call[4:7], *call.differentiable)
+    ctx.settings = call[7:]
+    ctx.set_materialize_grads(False)
 
 
 def _gradients(
-    context: Any,
+    ctx: Any,
     needed: Sequence[bool],
     d_results: Optionals,
     kernel: Callable[[Call, Tensor, Optionals, Wanted], list[Tensor | None]],
 ) -> list[Tensor | None]:
     """`needed` and the result follow Call.differentiable."""
-    saved, lengths, batch_sizes, mask, input, h0, c0, *weights = context.saved_tensors
-    call = Call(input, weights, h0, c0, lengths, batch_sizes, mask, *context.settings)
+    saved, lengths, batch_sizes, mask, input, h0, c0, *weights = ctx.saved_tensors
+    call = Call(input, weights, h0, c0, lengths, batch_sizes, mask, *ctx.settings)
     if call.cell != "lstm":
         d_results = (d_results[0], d_results[1], None)
-    if not (torch.is_grad_enabled() or _mapped(d_results)):
+    if not context.backward_needs_torch(d_results):
         return kernel(call, saved, d_results, Wanted(needed[0], any(needed[3:]), any(needed[1:3])))
     with torch.autocast(input.device.type, enabled=False):
         return reference.differentiate(
@@ -70,13 +69,6 @@ def _gradients(
             call.differentiable,
             d_results,
         )
-
-
-def _mapped(tensors: Optionals) -> bool:
-    """Whether backward runs under vmap or forward-mode AD, as in a vectorised Jacobian."""
-    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
-        return True
-    return any(t is not None and _functorch.is_legacy_batchedtensor(t) for t in tensors)
 
 
 def _backward(
@@ -92,14 +84,14 @@ def _backward(
 
 class _Direct(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, call: Call, *differentiable: Tensor | None) -> Outputs:
+    def forward(ctx: Any, call: Call, *differentiable: Tensor | None) -> Outputs:
         results = BACKENDS[call.input.device.type].forward(call, True)
-        _remember(context, call, results.saved)
+        _remember(ctx, call, results.saved)
         return _outputs(call, results)
 
     @staticmethod
-    def backward(context: Any, *d_results: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, *_gradients(context, context.needs_input_grad[1:], d_results, _backward)
+    def backward(ctx: Any, *d_results: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, *_gradients(ctx, ctx.needs_input_grad[1:], d_results, _backward)
 
 
 _CALL = (
@@ -175,9 +167,9 @@ def _set_up(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> No
     ctx.mark_non_differentiable(output[3])
 
 
-def _differentiate_op(context: Any, *d_results: Tensor | None) -> tuple[Any, ...]:
-    input, weights, h0, c0 = context.needs_input_grad[:4]
-    d = _gradients(context, [input, h0, c0, *weights], d_results[:3], _backward_as_op)
+def _differentiate_op(ctx: Any, *d_results: Tensor | None) -> tuple[Any, ...]:
+    input, weights, h0, c0 = ctx.needs_input_grad[:4]
+    d = _gradients(ctx, [input, h0, c0, *weights], d_results[:3], _backward_as_op)
     return d[0], d[3:], d[1], d[2], *[None] * (_FIELDS - 3)
 
 

@@ -10,12 +10,29 @@ from pyopinion.nn import layout
 from pyopinion.nn.call import Call, Outputs
 from pyopinion.nn.cells import CELL_BY_NAME, State
 
+# One step: (what is carried, this step's inputs) -> (what is carried on, this step's output).
+Advance = Callable[[list[Tensor], list[Tensor]], tuple[list[Tensor], Tensor]]
+Loop = Callable[[Advance, list[Tensor], list[Tensor], bool], tuple[list[Tensor], Tensor]]
 
-def run(call: Call) -> Outputs:
+
+def _python_loop(
+    advance: Advance, carried: list[Tensor], inputs: list[Tensor], reverse: bool
+) -> tuple[list[Tensor], Tensor]:
+    steps = list(zip(*(tensor.unbind(0) for tensor in inputs), strict=True))
+    outputs = []
+    for step in reversed(steps) if reverse else steps:
+        carried, output = advance(carried, list(step))
+        outputs.append(output)
+    if not outputs:
+        return carried, inputs[0][..., : carried[0].shape[-1]]
+    return carried, torch.stack(outputs[::-1] if reverse else outputs)
+
+
+def run(call: Call, loop: Loop = _python_loop) -> Outputs:
     """Sixteen-bit tensors are computed in float32, and the results rounded once."""
     dtype = call.input.dtype
     if dtype.itemsize == 2:
-        return cast_outputs(run(call.to(torch.float32)), dtype)
+        return cast_outputs(run(call.to(torch.float32), loop), dtype)
 
     rows = layout.padded_rows(call) if call.input.dim() == 2 else None
     values = call.input if rows is None else layout.pad(call.input, rows)
@@ -28,7 +45,7 @@ def run(call: Call) -> Outputs:
     finals: list[State] = []
     for index in range(call.layers):
         layer = call.layer(index, values)
-        scans = [_scan(layer, direction, real) for direction in range(call.directions)]
+        scans = [_scan(layer, direction, real, loop) for direction in range(call.directions)]
         values = torch.cat([output for output, _ in scans], -1)
         finals += [state for _, state in scans]
     states = [torch.stack(part) for part in zip(*finals, strict=True)]
@@ -36,7 +53,7 @@ def run(call: Call) -> Outputs:
     return output, states[0], states[1] if len(states) == 2 else None
 
 
-def _scan(layer: Call, direction: int, real: Tensor | None) -> tuple[Tensor, State]:
+def _scan(layer: Call, direction: int, real: Tensor | None, loop: Loop) -> tuple[Tensor, State]:
     """One direction of one layer of padded input. `real` is [steps, batch, 1]."""
     cell, count = CELL_BY_NAME[layer.cell], layer.weights_per_scan
     w_ih, w_hh, *biases = layer.weights[direction * count : (direction + 1) * count]
@@ -47,25 +64,22 @@ def _scan(layer: Call, direction: int, real: Tensor | None) -> tuple[Tensor, Sta
     else:
         terms = linear(layer.input, w_ih, b_ih)
 
-    zeros = terms.new_zeros((layer.batch, layer.hidden))
-    initial = (layer.h0, layer.c0)[: cell.states]
-    state = tuple(zeros if given is None else given[direction] for given in initial)
-    visible = state[0]
-    outputs = []
-    steps = list(enumerate(terms.unbind(0)))
-    for step, term in reversed(steps) if direction else steps:
-        after = cell.step(term, linear(visible, w_hh, b_hh), state)
-        output = after[0] if layer.mask is None else after[0] * layer.mask[direction]
+    def advance(before: list[Tensor], now: list[Tensor]) -> tuple[list[Tensor], Tensor]:
+        """What is carried is the masked h, then the cell's own state."""
+        state = cell.step(now[0], linear(before[0], w_hh, b_hh), tuple(before[1:]))
+        output = state[0] if layer.mask is None else state[0] * layer.mask[direction]
         if real is None:
-            state, visible = after, output
-        else:
-            state = tuple(torch.where(real[step], *pair) for pair in zip(after, state, strict=True))
-            visible = torch.where(real[step], output, visible)
-            output = torch.where(real[step], output, 0)
-        outputs.append(output)
-    if not outputs:
-        return terms[..., : layer.hidden], state
-    return torch.stack(outputs[::-1] if direction else outputs), (visible, *state[1:])
+            return [output, *state], output
+        pairs = zip([output, *state], before, strict=True)
+        return [torch.where(now[1], new, old) for new, old in pairs], torch.where(now[1], output, 0)
+
+    zeros = terms.new_zeros((layer.batch, layer.hidden))
+    initial = (layer.h0, layer.h0, layer.c0)[: 1 + cell.states]
+    first = [zeros if given is None else given[direction] for given in initial]
+    last, outputs = loop(
+        advance, first, [terms] if real is None else [terms, real], bool(direction)
+    )
+    return outputs, (last[0], *last[2:])
 
 
 def cast_outputs(outputs: Outputs, dtype: torch.dtype) -> Outputs:

@@ -1,4 +1,4 @@
-"""Chooses what runs a call, and applies autocast, dropout between layers and proj_size around it."""
+"""Chooses what runs a call, and wraps it in autocast, dropout between layers and proj_size."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -6,16 +6,13 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import Parameter, RNNBase
+from torch.nn import RNNBase
 
-from pyopinion.nn import cpu_backend, onnx_nodes, ops, projection, reference, torch_kernel
+from pyopinion.nn import context, cpu_backend, onnx_nodes, ops, projection, reference, torch_kernel
 from pyopinion.nn.backends import BACKENDS
 from pyopinion.nn.call import Call, Outputs
 from pyopinion.nn.validation import check_counts, check_tensors
 
-_PLAIN_TYPES = frozenset((Tensor, Parameter, type(None)))
-_FULL_PRECISION = (torch.float32, torch.float64)
-_HALF_PRECISION = (torch.float16, torch.bfloat16)
 # Past this much more arithmetic than torch's, folding proj_size into the scan no longer pays.
 _FOLDING_LIMIT = 1.5
 _FOLDING_HIDDEN = 128  # below this, torch's time goes to overhead, not arithmetic
@@ -35,28 +32,9 @@ _RUNNERS: dict[str, Callable[[Call], Outputs]] = {
 }
 
 
-def is_traced() -> bool:
-    """Whether tensors may hold no values, or their operations are being recorded."""
-    return (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._is_tracing()
-    )
-
-
-def is_transformed() -> bool:
-    return (
-        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
-    )
-
-
-def _has_plain_tensors(call: Call) -> bool:
-    return _PLAIN_TYPES.issuperset(map(type, call.differentiable))
-
-
 def run(module: RNNBase, call: Call, w_hr: Sequence[Tensor], dropout: float) -> Outputs:
     """`w_hr` holds an LSTM's projections, which `call.weights` leaves out."""
-    if not (is_traced() or w_hr or dropout) and _is_routine(module, call):
+    if not (context.is_traced() or w_hr or dropout) and _is_routine(module, call):
         # The binding checks everything in a tenth of Python's time, so Python only explains.
         try:
             return ops.run_directly(call)
@@ -66,22 +44,18 @@ def run(module: RNNBase, call: Call, w_hr: Sequence[Tensor], dropout: float) -> 
         raise fault
 
     call, w_hr, route, dtype = prepare(module, call, w_hr)
-    if not torch._C._is_any_autocast_enabled() or call.input.is_meta:
+    if not context.any_autocast() or call.input.is_meta:
         return reference.cast_outputs(_follow(route, call, w_hr, dropout), dtype)
     with torch.autocast(call.input.device.type, enabled=False):
         return reference.cast_outputs(_follow(route, call, w_hr, dropout), dtype)
 
 
 def _is_routine(module: RNNBase, call: Call) -> bool:
-    """An eager call in full precision on the CPU."""
-    input = call.input
+    """Whether the binding's own checks are enough: it does not know the module's sizes."""
     return (
-        input.is_cpu
-        and input.dtype in _FULL_PRECISION
-        and BACKENDS["cpu"] is cpu_backend
-        and not (torch._C._is_any_autocast_enabled() or is_transformed())
-        and _has_plain_tensors(call)
-        and (call.projected or input.shape[-1] == module.input_size)
+        BACKENDS["cpu"] is cpu_backend
+        and context.is_routine(call.differentiable)
+        and (call.projected or call.input.shape[-1] == module.input_size)
         and getattr(call.weights[1], "shape", ())[1:] == (module.hidden_size,)
     )
 
@@ -93,41 +67,40 @@ def prepare(
     device, dtype = call.input.device.type, call.input.dtype
     autocast = device != "meta" and torch.is_autocast_enabled(device)
     check_tensors(module, call, w_hr, autocast)
-    if not is_traced() and not _has_wrapped_lengths(call):
+    if not context.is_traced() and not context.is_mapped(call.lengths):
         check_counts(call)
     if autocast and dtype != torch.float64:
         dtype = torch.get_autocast_dtype(device)
     # The CPU kernels have no 16-bit arithmetic, so rounding their arguments would gain nothing.
-    widen = dtype in _HALF_PRECISION and device == "cpu" and BACKENDS["cpu"] is cpu_backend
+    widen = dtype in context.HALF_PRECISION and device == "cpu" and BACKENDS["cpu"] is cpu_backend
     if autocast or widen:
         working = torch.float32 if widen else dtype
         call, w_hr = call.to(working), [weight.to(working) for weight in w_hr]
     return call, w_hr, _choose(call, w_hr), dtype
 
 
-def _has_wrapped_lengths(call: Call) -> bool:
-    lengths = call.lengths
-    return lengths is not None and torch._C._functorch.is_functorch_wrapped_tensor(lengths)
-
-
 def _choose(call: Call, w_hr: Sequence[Tensor]) -> Route:
     input = call.input
-    if is_transformed():
+    if context.is_transformed():
         return Route("reference", "torch.func and forward-mode AD cannot see into a fused kernel")
-    if input.dtype not in _FULL_PRECISION + _HALF_PRECISION:
+    if input.dtype not in context.FULL_PRECISION + context.HALF_PRECISION:
         return Route("reference", f"there are no kernels for {input.dtype}")
     if input.is_meta:
         return Route("op", "the meta device needs only shapes")
-    traced = is_traced()
-    if traced and onnx_nodes.is_exporting():
-        return Route("onnx", "ONNX has recurrent nodes of its own")
+    traced = context.is_traced()
+    if traced and context.is_exporting_onnx():
+        if not context.is_jit_traced():
+            return Route("onnx", "ONNX has recurrent nodes of its own")
+        if not torch_kernel.can_express(call):
+            raise ValueError("the gated cell and lengths= need torch.onnx.export(..., dynamo=True)")
+        return Route("torch", "the TorchScript exporter knows torch's kernels")
 
     obstacle = _obstacle(input.device)
     if obstacle is not None:
         return Route(
             "torch" if not traced and torch_kernel.can_express(call) else "reference", obstacle
         )
-    if traced or not _has_plain_tensors(call):
+    if traced or not context.are_plain(call.differentiable):
         return Route("op", "a tracer or a tensor subclass must see one registered op")
     if torch_kernel.can_express(call):
         reason = (
@@ -138,7 +111,7 @@ def _choose(call: Call, w_hr: Sequence[Tensor]) -> Route:
     return Route("fused", "")
 
 
-@torch.compiler.assume_constant_result
+@context.constant_when_compiled
 def _obstacle(device: torch.device) -> str | None:
     """Why the kernels cannot run on a device, if they cannot."""
     if device.type not in BACKENDS:
@@ -165,8 +138,10 @@ def _follow(route: Route, call: Call, w_hr: Sequence[Tensor], dropout: float) ->
     if route.name != "torch":
         return _run_layers(_RUNNERS[route.name], call, w_hr, dropout)
     outputs = torch_kernel.run(call, w_hr, dropout)
-    if dropout or not ops.needs_gradient(call):  # torch's dropout masks cannot be replayed
-        return outputs[0].clone() if dropout else outputs[0], outputs[1], outputs[2]
+    if context.is_traced() or not ops.needs_gradient(call):
+        return outputs
+    if dropout:  # the reference cannot replay torch's masks
+        return outputs[0].clone(), outputs[1], outputs[2]
 
     count = len(call.differentiable)
 
@@ -181,7 +156,7 @@ def _follow(route: Route, call: Call, w_hr: Sequence[Tensor], dropout: float) ->
 def _run_layers(
     runner: Callable[[Call], Outputs], call: Call, w_hr: Sequence[Tensor], dropout: float
 ) -> Outputs:
-    if not w_hr and not dropout:
+    if not w_hr and not dropout and runner is not onnx_nodes.run:
         return runner(call)
     values, h_n, c_n = call.input, [], []
     for index in range(call.layers):

@@ -21,7 +21,7 @@ _TORCHS = {ours: torchs for torchs, ours in _OURS.items()}
 
 
 def accelerate(model: Model) -> Model:
-    """Converts every torch.nn.RNN, LSTM and GRU in place, but not subclasses, and returns `model`."""
+    """Converts torch.nn.RNN, LSTM and GRU, but not subclasses, in place. Returns `model`."""
     for module in model.modules():
         _swap(module, _OURS)
     return model

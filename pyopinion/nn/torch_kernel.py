@@ -59,14 +59,14 @@ def with_our_autograd(
 
 class _Lifted(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, plain: Any, *tensors: Tensor | None) -> tuple[Tensor | None, ...]:
-        context.plain = plain
-        context.save_for_backward(*tensors[3:])
+    def forward(ctx: Any, plain: Any, *tensors: Tensor | None) -> tuple[Tensor | None, ...]:
+        ctx.plain = plain
+        ctx.save_for_backward(*tensors[3:])
         return tuple(None if result is None else result.clone() for result in tensors[:3])
 
     @staticmethod
-    def backward(context: Any, *d_results: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *d_results: Tensor | None) -> tuple[Tensor | None, ...]:
         if not torch.is_grad_enabled():
-            return None, *d_results, *[None] * (len(context.needs_input_grad) - 4)
-        gradients = reference.differentiate(context.plain, context.saved_tensors, d_results)
+            return None, *d_results, *[None] * (len(ctx.needs_input_grad) - 4)
+        gradients = reference.differentiate(ctx.plain, ctx.saved_tensors, d_results)
         return None, None, None, None, *gradients

@@ -1,4 +1,4 @@
-"""Refuses a bad call, naming the argument and its value, with torch's exception where it has one."""
+"""Refuses a bad call, naming the argument and its value, with the exception that torch raises."""
 
 from collections.abc import Sequence
 
@@ -68,6 +68,10 @@ def _check_count_tensors(call: Call) -> None:
             raise ValueError(
                 f"lengths must hold one number for each of the {call.batch} sequences, "
                 f"but has shape {list(lengths.shape)}"
+            )
+        if not lengths.is_cpu and call.input.dim() == 2:
+            raise ValueError(
+                f"lengths of concatenated rows must be on the CPU, not {lengths.device}"
             )
         if not lengths.is_cpu and lengths.device != call.input.device:
             raise ValueError(f"lengths is on {lengths.device} but input is on {call.input.device}")
