@@ -5,7 +5,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from pyopinion.nn import cpu_backend
+from pyopinion.nn import cpu_backend, cuda_backend
 from pyopinion.nn.call import Call, Gradients, Results, Wanted
 
 
@@ -35,4 +35,4 @@ class Backend(Protocol):
         """The kernel that would run, and why."""
 
 
-BACKENDS: dict[str, Backend] = {"cpu": cpu_backend}
+BACKENDS: dict[str, Backend] = {"cpu": cpu_backend, "cuda": cuda_backend}

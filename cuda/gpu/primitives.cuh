@@ -1,0 +1,132 @@
+// Everything that the kernels ask of the hardware. The tests' host harness has a header of the
+// same name, so nothing else in cuda/ may use a CUDA built-in.
+#pragma once
+
+#include <cstdint>
+
+#include "cuda/formats.h"
+
+#define PYOPINION_DEVICE __device__ __forceinline__
+#define PYOPINION_KERNEL(threads, blocks) __global__ __launch_bounds__(threads, blocks) void
+
+namespace pyopinion::cuda {
+
+PYOPINION_DEVICE int thread_index() { return threadIdx.x; }
+PYOPINION_DEVICE int block_threads() { return blockDim.x; }
+PYOPINION_DEVICE int block_index() { return blockIdx.x; }
+PYOPINION_DEVICE void barrier() { __syncthreads(); }
+PYOPINION_DEVICE void warp_barrier() { __syncwarp(); }
+
+// Call it with the whole warp. The shuffle hides where the address came from: for sm_90, ptxas
+// would otherwise rebuild it from a slow special register in every step.
+PYOPINION_DEVICE char* shared_memory() {
+  extern __shared__ __align__(16) char bytes[];
+  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(bytes));
+  return static_cast<char*>(__cvta_shared_to_generic(__shfl_sync(0xffffffff, address, 0)));
+}
+
+// The T at `address`, which is aligned for it.
+template <class T>
+PYOPINION_DEVICE T read(const void* address) {
+  return *static_cast<const T*>(address);
+}
+
+template <class T>
+PYOPINION_DEVICE void write(void* address, const T& value) {
+  *static_cast<T*>(address) = value;
+}
+
+// A predicated store to device memory. Unlike an `if`, it does not end the basic block, so the
+// compiler may move its address arithmetic into the waits of the step.
+#define PYOPINION_DEFINE_WRITE_IF(Bits, type, constraint)                                      \
+  PYOPINION_DEVICE void write_if(bool wanted, void* global, Bits bits) {                       \
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global." type " [%1], %2; }"     \
+                 :                                                                             \
+                 : "r"(int{wanted}), "l"(__cvta_generic_to_global(global)), constraint(bits)); \
+  }
+PYOPINION_DEFINE_WRITE_IF(uint16_t, "b16", "h")
+PYOPINION_DEFINE_WRITE_IF(uint32_t, "b32", "r")
+PYOPINION_DEFINE_WRITE_IF(uint64_t, "b64", "l")
+#undef PYOPINION_DEFINE_WRITE_IF
+
+// The value of lane `own ^ mask`. The whole warp calls this, and `mma`, together.
+PYOPINION_DEVICE float shuffle_xor(float value, int mask) {
+  return __shfl_xor_sync(0xffffffff, value, mask);
+}
+
+// Starts a copy of kBytes aligned bytes to shared memory.
+template <int kBytes>
+PYOPINION_DEVICE void copy_async_if(bool wanted, void* shared, const void* global) {
+  const auto target = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+#define PYOPINION_COPY(cache)                                                                      \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p cp.async." cache                          \
+               ".shared.global [%1], [%2], %3; }"                                                  \
+               :                                                                                   \
+               : "r"(int{wanted}), "r"(target), "l"(__cvta_generic_to_global(global)), "n"(kBytes) \
+               : "memory")
+  if constexpr (kBytes == kQuadBytes) {
+    PYOPINION_COPY("cg");  // past L1, which only whole quads may skip
+  } else {
+    PYOPINION_COPY("ca");
+  }
+#undef PYOPINION_COPY
+}
+
+PYOPINION_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for all of this thread's committed groups but the newest kPending.
+template <int kPending>
+PYOPINION_DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" : : "n"(kPending) : "memory");
+}
+
+// sums [16, 8] += a [16, k] b [k, 8], where k is 32 bytes of operands.
+#define PYOPINION_DEFINE_MMA(Operand, instruction)                                                \
+  PYOPINION_DEVICE void mma(Operand, float (&sums)[4], const Quad& a, uint32_t b0, uint32_t b1) { \
+    asm volatile(instruction " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"   \
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                     \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));                 \
+  }
+PYOPINION_DEFINE_MMA(Float16, "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32")
+PYOPINION_DEFINE_MMA(Bfloat16, "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32")
+PYOPINION_DEFINE_MMA(Tf32, "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32")
+#undef PYOPINION_DEFINE_MMA
+
+// Two values rounded to nearest, `low` in the low half of the word.
+PYOPINION_DEVICE uint32_t round_pair(Float16, float low, float high) {
+  uint32_t word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+
+PYOPINION_DEVICE uint32_t round_pair(Bfloat16, float low, float high) {
+  uint32_t word;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+
+PYOPINION_DEVICE Tf32 round_to_tf32(float value) {
+  Tf32 rounded;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded.bits) : "f"(value));
+  return rounded;
+}
+
+PYOPINION_DEVICE float widen(Float16 value) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
+}
+
+// Within 2 units in the last place.
+PYOPINION_DEVICE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Within 1 unit in the last place.
+PYOPINION_DEVICE float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+}  // namespace pyopinion::cuda

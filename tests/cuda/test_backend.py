@@ -1,0 +1,215 @@
+"""What the CUDA back end promises around its kernels."""
+
+from collections import Counter
+
+import pytest
+import torch
+from cuda_cases import FORMS, call_for, excess_errors, layer_for, running
+from layers import assert_same, every_cell, make_input, with_gradients
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import pyopinion
+from pyopinion.nn import cuda_backend, ops, reference
+from pyopinion.nn.call import Wanted
+from pyopinion.nn.cuda_layout import Layout
+from pyopinion.nn.cuda_plan import Format
+
+EVERYTHING = Wanted(input=True, weights=True, state=True)
+in_half = pytest.mark.parametrize("family", "ABC")  # every family takes float16
+HALF = Format.FLOAT16
+
+
+@in_half
+@pytest.mark.parametrize("form", ["padded", "device lengths"])
+def test_padding_is_zero_whatever_arrives_there(target, family, form):
+    layer = layer_for("gru", target, HALF, 6, layers=2)
+    call = call_for(layer, [2, 0, 4, 1], form)
+    padding = call.input.isnan()[..., 0]
+    with running(family, HALF, form):
+        output = ops.run_directly(call)[0]
+        d_output = torch.randn_like(output).masked_fill(padding[..., None], torch.nan)
+        d_input, *d_weights = torch.autograd.grad(output, [call.input, *call.weights], d_output)
+    assert not output[padding].any() and not d_input[padding].any()
+    assert all(tensor.isfinite().all() for tensor in (output, d_input, *d_weights))
+
+
+@in_half
+def test_lengths_on_the_device_are_clamped(target, family):
+    layer = layer_for("lstm", target, HALF, 6)
+    call = call_for(layer, [4, 0, 4, 2, 0], "device lengths")
+    wild = torch.tensor([5, -1, 2**40 + 1, 2, -(2**62)], device=target)
+    with running(family, HALF, "device lengths"):
+        results = [
+            with_gradients(ops.run_directly(each), call.differentiable)
+            for each in (call, call._replace(lengths=wild))
+        ]
+    assert_same(*results, tolerance=0)
+
+
+def test_sequences_end_to_end_need_host_lengths(target):
+    call = call_for(layer_for("tanh", target, HALF, 4), [2, 1], "concatenated")
+    with running("A", HALF, "device lengths"), pytest.raises(ValueError, match="on the host"):
+        ops.run_directly(call)
+
+
+@in_half
+def test_strided_and_misaligned_arguments(target, family):
+    def shifted(tensor):
+        flat = torch.cat([tensor.new_zeros(1), tensor.detach().flatten()])
+        return flat[1:].view(tensor.shape)
+
+    def spread(tensor):
+        return torch.stack([tensor.detach()] * 2, -1)[..., 1]
+
+    layer = layer_for("lstm", target, HALF, 6, layers=2, recurrent_dropout=0.3)
+    for form in ("projected", "padded", "dense"):
+        call = call_for(layer, [2, 3, 1], form)
+        for change in (shifted, spread, lambda tensor: torch._neg_view(-tensor)):
+            changed = call.with_differentiable(list(map(change, call.differentiable)))
+            with running(family, HALF):
+                assert excess_errors(layer, changed._replace(mask=change(call.mask)), HALF) == {}
+
+
+@pytest.mark.parametrize("family", "AC")
+def test_an_odd_number_of_16_bit_elements(target, family):
+    layer = layer_for("gated", target, HALF, 5, layers=2, bidirectional=False)
+    with running(family, HALF):
+        assert excess_errors(layer, call_for(layer, [3], "dense"), HALF) == {}
+
+
+@in_half
+@pytest.mark.parametrize("lengths", [[], [0, 0]])
+def test_nothing_to_scan_returns_the_initial_state(target, family, lengths):
+    layer = layer_for("lstm", target, HALF, 4, layers=2)
+    input = make_input(layer, 3, len(lengths))
+    state = tuple(torch.randn(4, len(lengths), 4).to(input).requires_grad_() for _ in range(2))
+    with running(family, HALF):
+        output, final = layer(input, state, lengths=lengths)
+        gradients = torch.autograd.grad(final, [*state, *layer.parameters()], state)
+    assert not output.any()
+    assert_same([final, gradients[:2]], [state, state], tolerance=0)
+    assert not any(gradient.any() for gradient in gradients[2:])
+
+
+def test_more_scans_than_one_launch_packs(target):
+    layer = layer_for("gru", target, Format.FLOAT32, 4, layers=9)
+    with running("A"):
+        assert excess_errors(layer, call_for(layer, [2, 1]), Format.FLOAT32) == {}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("format", [HALF, Format.FLOAT64])
+def test_results_own_their_memory_and_saved_is_left_alone(target, form, format):
+    layer = layer_for("gru", target, format, 5, layers=2)
+    call = call_for(layer, [3, 1, 2], form)
+    with running("C", format, form), torch.no_grad():
+        *results, saved = cuda_backend.forward(call, True)
+        assert len(saved) <= cuda_backend.saved_size(call)
+        assert_same(cuda_backend.forward(call, False)[:3], results, tolerance=0)
+        before = saved.view(torch.uint8).clone()
+        gradients = cuda_backend.backward(call, saved, results[0], results[1], None, EVERYTHING)
+    assert torch.equal(saved.view(torch.uint8), before)
+    assert results[0]._base is None
+    tensors = [*results[:2], gradients.input, gradients.h0, *gradients.weights]
+    tensors = [tensor for tensor in tensors if tensor is not None]
+    assert all(tensor.is_contiguous() for tensor in tensors)
+    assert len({tensor.untyped_storage().data_ptr() for tensor in tensors}) == len(tensors)
+
+
+@every_cell
+def test_modules_explain_their_family_and_match_under_autocast(target, cell):
+    layer = layer_for(cell, target, Format.FLOAT32, 6)
+    input = make_input(layer)
+    assert "family A" in str(pyopinion.explain(layer, input))
+    with torch.autocast(target, torch.float16):
+        output, _ = layer(input)
+        output.sum().backward()
+    assert (output.dtype, input.grad.dtype) == (torch.float16, torch.float32)
+    expected = reference.run(layer.describe_call(input, None, None)[0])[0]
+    assert_same(output.float(), expected, tolerance=5e-3)
+
+
+class Work(TorchDispatchMode):
+    """Counts the torch operations that would launch a kernel. Scalars come from batch_sizes."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = Counter()
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        name = function.overloadpacket.__name__
+        if not (function.is_view or "empty" in name or name == "_local_scalar_dense"):
+            self.names[name] += 1
+        return function(*arguments, **(options or {}))
+
+
+def test_launches_of_the_papers_tagger(emulator):
+    layer = layer_for("relu", "cpu", Format.FLOAT32, 25, layers=3)
+    call = call_for(layer, [3, 1, 2], "packed", with_state=False)
+    with torch.no_grad():
+        emulator.launches = 0
+        with Work() as work:
+            output, _, _, saved = cuda_backend.forward(call, True)
+        assert (emulator.launches, work.names) == (1 + 3, {"cat": 3, "mm": 3})
+        emulator.launches = 0
+        with Work() as work:
+            cuda_backend.backward(call, saved, output, None, None, Wanted(False, True, False))
+        expected = {"mm": 3 * 3 + 2, "sum": 3, "cat": 2, "_foreach_mul": 1}
+        assert (emulator.launches, work.names) == (1 + 3, expected)
+
+
+@in_half
+def test_offsets_past_32_bits(target, family, tmp_path):
+    """One short sequence at the far end of tensors that are never touched elsewhere."""
+    hidden, steps, far = 64, 3, 2**25 + 1  # so 2**31 elements and 2**32 bytes lie before it
+    if target == "cuda" and torch.cuda.mem_get_info()[0] < 32 * 2**30:
+        pytest.skip("needs 32 GiB of free GPU memory")
+    layer = layer_for("tanh", target, HALF, hidden, bidirectional=False)
+    terms = torch.randn(steps, hidden).to(target, torch.float16)
+
+    def untouched(name, rows, dtype):
+        if target == "cuda":
+            return torch.empty(rows, hidden, dtype=dtype, device=target)
+        sparse = torch.from_file(str(tmp_path / name), True, rows * hidden, dtype=dtype)
+        (tmp_path / name).unlink()
+        return sparse.view(rows, hidden)
+
+    def run(start):
+        x, h, previous = (untouched(name, start + steps, torch.float16) for name in "xhp")
+        saved = untouched("saved", start + steps, torch.float32)
+        x[start:] = terms
+        trip = cuda_backend._Pass(call_for(layer, [steps], "dense"))
+        trip.layout = Layout(
+            start + steps, 1, steps, 1, starts=torch.tensor([start], device=target)
+        )
+        forward, backward = (
+            trip.scanner(each, [None] * 2, [None] * 2) for each in trip.plan.kernels
+        )
+        forward(0, x, h, previous, saved)
+        backward(0, h, x, None, saved)
+        return [tensor[start:].clone() for tensor in (x, h, previous)]
+
+    with running(family, HALF):
+        assert_same(run(far), run(0), tolerance=0)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda call: call._replace(h0=call.h0[:, :1]), "the initial h is too small"),
+        (lambda call: call._replace(mask=call.h0.double()), "mask has the wrong dtype"),
+        (lambda call: call._replace(projected=True), "input is too small"),
+        (lambda call: call._replace(cell="lstm"), "w_hh has the wrong shape"),
+    ],
+)
+def test_the_binding_refuses_what_would_go_out_of_bounds(target, change, message):
+    call = call_for(layer_for("gru", target, Format.FLOAT32, 4), [2, 2], "dense")
+    with pytest.raises(ValueError, match=message), torch.no_grad():
+        cuda_backend.forward(change(call), False)
+
+
+def test_cudnn_is_preferred_only_where_torch_has_it(emulator, monkeypatch):
+    call = call_for(layer_for("lstm", "cpu", Format.BFLOAT16, 130), [2], "dense")
+    for version, offered in ((None, False), (91200, False), (91300, True)):
+        monkeypatch.setattr(torch.backends.cudnn, "version", lambda version=version: version)
+        assert (cuda_backend.prefers_cudnn(call) is not None) == offered

@@ -1,0 +1,93 @@
+"""What only a GPU can show: streams, graphs, devices and the absence of waiting."""
+
+import pytest
+import torch
+from cuda_cases import FORMS, call_for, excess_errors, layer_for, running
+from layers import assert_same, with_gradients
+
+from pyopinion.nn import cuda_backend, ops
+from pyopinion.nn.cuda_plan import Format
+
+HALF = Format.FLOAT16  # which every family takes
+LENGTHS = [9, 0, 4, 1, 9, 7, 3, 8, 2, 5]
+
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
+    pytest.mark.parametrize("family", "ABC"),
+]
+
+
+def train(call):
+    return with_gradients(ops.run_directly(call), call.differentiable)
+
+
+def problem(form, device="cuda"):
+    layer = layer_for("lstm", device, HALF, 50, layers=2)
+    return layer, call_for(layer, LENGTHS, form)
+
+
+def test_the_kernels_are_usable(family):
+    assert cuda_backend.unusable(torch.device("cuda", torch.cuda.current_device())) is None
+    with running(family, HALF):
+        assert f"family {family}" in cuda_backend.describe(problem("dense")[1])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_host_never_waits_and_bits_repeat(family, form):
+    _, call = problem(form)
+    with running(family, HALF, form):
+        expected = train(call)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            actual = train(call)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert_same(actual, expected, tolerance=0)
+
+
+def test_work_joins_the_current_stream(family):
+    _, call = problem("packed")
+    with running(family, HALF):
+        expected = train(call)
+        values = call.input.detach().clone()
+        call = call._replace(input=torch.zeros_like(values, requires_grad=True))
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(200_000_000)  # a kernel on another stream would overtake the copy
+            call.input.data.copy_(values)
+            actual = train(call)
+        torch.cuda.synchronize()
+    assert_same(actual, expected, tolerance=0)
+
+
+def test_a_graph_follows_lengths_on_the_device(family):
+    _, call = problem("device lengths")
+    call.input.data.normal_()
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with running(family, HALF, "device lengths"):
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            train(call)  # the first call loads kernels, which a capture cannot
+        with torch.cuda.graph(graph, stream=stream):
+            captured = [tensor.detach() for tensor in train(call)]
+        call.lengths.copy_(call.lengths.flip(0))
+        graph.replay()
+        assert_same(captured, train(call), tolerance=1e-3)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_device_that_is_not_current(family):
+    layer, call = problem("padded", "cuda:1")
+    with running(family, HALF):
+        assert excess_errors(layer, call, HALF) == {}
+    assert torch.cuda.current_device() == 0
+
+
+def test_more_blocks_and_steps_than_16_bits_count(family):
+    layer = layer_for("gru", "cuda", HALF, 8, bidirectional=False)
+    terms = torch.randn(1, 1, 5, device="cuda", dtype=torch.float16)
+    with running(family, HALF), torch.no_grad():
+        wide = layer(terms.expand(2, 600_000, 5))[0]
+        long = layer(terms.expand(70_000, 1, 5))[0]
+    assert_same(wide[:, -1], long[:2, 0], tolerance=2e-3)
+    assert_same(long[-1], long[1000], tolerance=2e-3)  # a constant input has settled by then

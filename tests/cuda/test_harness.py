@@ -1,0 +1,81 @@
+"""The host harness finds what it is there to find, and agrees with NVIDIA about mma."""
+
+import os
+import shutil
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from cuda_cases import call_for, excess_errors, layer_for, running
+from cuda_host import TREE_VARIABLE, build_harness
+from sanitizers import ROOT, run, sanitizer_environment
+
+from pyopinion.nn.cuda_plan import Format
+
+HERE = Path(__file__).parent
+
+
+def outcome_of(fault, sanitize=False):
+    command = [build_harness(sanitize) / "planted_faults", fault]
+    environment = {**os.environ, "ASAN_OPTIONS": "detect_leaks=0"}
+    result = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
+    return result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    ("fault", "outcome"),
+    [
+        ("none", "right"),
+        ("no-barrier", "wrong values"),
+        ("unwritten-shared", "wrong values"),
+        ("unawaited-copy", "wrong values"),
+        ("shared-overrun", "outside shared memory"),
+        ("misaligned", "misaligned access"),
+        ("divergent-barrier", "deadlock: only some threads of a block"),
+        ("divergent-shuffle", "deadlock: only some lanes of a warp"),
+        ("too-many-threads", "the launch is beyond the device's limits"),
+    ],
+)
+def test_planted_faults_are_caught(fault, outcome):
+    assert outcome_of(fault).startswith(outcome)
+
+
+@pytest.mark.parametrize("barrier", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("family", "format"), [("A", Format.FLOAT32), ("B", Format.FLOAT16), ("C", Format.FLOAT32)]
+)
+def test_a_real_kernel_fails_without_one_of_its_barriers(emulator, family, format, barrier):
+    layer = layer_for("gru", "cpu", format, 120)
+    call = call_for(layer, [3, 3, 3])
+
+    def errors_in_any_order():
+        with running(family, format):
+            return [excess_errors(layer, call, format) for emulator.order in (0, 1)]
+
+    assert not any(errors_in_any_order())
+    emulator.skipped_barrier = barrier
+    assert any(errors_in_any_order())
+
+
+def test_a_write_past_a_tensor_is_caught_by_address_sanitizer():
+    assert "right" in outcome_of("none", sanitize=True)
+    assert "heap-buffer-overflow" in outcome_of("global-overrun", sanitize=True)
+
+
+def test_kernels_under_address_and_undefined_behaviour_sanitizers():
+    command = [sys.executable, "-m", "pytest", "-qx", "--capture=sys", "-k", "not gpu"]
+    tests = [HERE / "test_kernels.py", HERE / "test_backend.py"]
+    environment = {**sanitizer_environment(), TREE_VARIABLE: str(build_harness(sanitize=True))}
+    assert " passed" in run([*command, *tests], **environment)
+
+
+def test_mma_layouts_agree_with_cute(tmp_path):
+    cutlass, nvcc = find_spec("cutlass_library"), shutil.which("nvcc")
+    if cutlass is None or nvcc is None:
+        pytest.skip("needs nvcc, and CuTe's headers: pip install --no-deps nvidia-cutlass")
+    headers = Path(cutlass.origin).parent / "source" / "include"
+    source, program = ROOT / "tests/cuda/harness/fragments_check.cpp", tmp_path / "check"
+    run([nvcc, "-std=c++17", "-w", f"-I{headers}", source, "-o", program])
+    assert run([program]) == "1344 agree, 0 differ\n"  # every entry of three instructions

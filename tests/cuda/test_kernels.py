@@ -1,0 +1,149 @@
+"""Every kernel against the float64 reference: under the emulator, and on a GPU if there is one."""
+
+import pytest
+import torch
+from cuda_cases import FORMATS_OF, FORMS, call_for, excess_errors, layer_for, running
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from layers import CELLS, every_cell, with_gradients
+
+from pyopinion.nn import cuda_backend, ops
+from pyopinion.nn.cuda_plan import Format
+
+every_family = pytest.mark.parametrize(
+    ("family", "format"), [("A", Format.FLOAT32), ("B", Format.FLOAT16), ("C", Format.FLOAT32)]
+)
+
+# A size for each width that a family is compiled for: the widest, and ones that leave padding.
+SIZES = {
+    ("A", "elman"): [1, 21, 25, 64, 77, 100, 200, 256],
+    ("A", "gates"): [1, 25, 50, 77, 128],
+    ("B", "elman"): [2, 50, 100, 256],
+    ("B", "gates"): [2, 50, 128],
+    ("C", "elman"): [1, 257],
+    ("C", "gates"): [21, 77],
+}
+INSTANTIATIONS = [
+    pytest.param(family, cell, format, hidden, id=f"{family}-{cell}-{format.name}-{hidden}")
+    for family, formats in FORMATS_OF.items()
+    for cell in CELLS
+    for format in formats
+    for hidden in SIZES[family, "elman" if cell in ("relu", "tanh") else "gates"]
+]
+
+
+def skip_unless_it_fits(family, call):
+    try:
+        cuda_backend.plan_for(call)
+    except ValueError:
+        assert call.input.is_cuda  # the emulator has an H100's limits, where everything fits
+        pytest.skip(f"this card has too little shared memory for family {family} at this size")
+
+
+@pytest.mark.parametrize(("family", "cell", "format", "hidden"), INSTANTIATIONS)
+def test_every_instantiation(target, family, cell, format, hidden):
+    layer = layer_for(cell, target, format, hidden, recurrent_dropout=0.2)
+    call = call_for(layer, [3, 0, 1] if family == "A" else [3, 0, 1, 2, 3])
+    with running(family, format):
+        skip_unless_it_fits(family, call)
+        assert excess_errors(layer, call, format) == {}
+
+
+@every_family
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_every_form_of_a_stack(target, family, format, form, cell):
+    layer = layer_for(cell, target, format, 6, layers=3, recurrent_dropout=0.3)
+    call = call_for(layer, [4, 0, 1, 5, 3, 5, 2, 1, 4, 2], form)
+    with running(family, format, form):
+        assert excess_errors(layer, call, format) == {}
+
+
+@pytest.mark.parametrize("family", FORMATS_OF)
+def test_random_calls(target, family):
+    @settings(max_examples=25, suppress_health_check=[HealthCheck.too_slow])
+    @given(
+        cell=st.sampled_from(CELLS[1:]),  # ReLU in 16 bits needs biases: see layer_for
+        format=st.sampled_from(FORMATS_OF[family]),
+        sizes=st.tuples(st.integers(4, 36), st.integers(1, 2), st.integers(2, 9)),
+        lengths=st.lists(st.integers(0, 11), min_size=1, max_size=10),
+        form=st.sampled_from(FORMS),
+        bias=st.booleans(),
+        bidirectional=st.booleans(),
+        with_state=st.booleans(),
+    )
+    def check(cell, format, sizes, lengths, form, with_state, **options):
+        hidden, layers, features = sizes
+        hidden += hidden % 2 if family == "B" else 0
+        layer = layer_for(cell, target, format, hidden, layers, features, **options)
+        with running(family, format, form):
+            assert excess_errors(layer, call_for(layer, lengths, form, with_state), format) == {}
+
+    check()
+
+
+@every_family
+@pytest.mark.parametrize("form", ["packed", "device lengths"])
+def test_many_tiles(target, family, format, form):
+    layer = layer_for("gated", target, format, 18)
+    call = call_for(layer, torch.randint(5, (71,)).tolist(), form)
+    with running(family, format, form):
+        assert excess_errors(layer, call, format) == {}
+
+
+@every_family
+def test_many_more_steps_than_the_queues_hold(target, family, format):
+    layer = layer_for("lstm", target, format, 4)
+    with running(family, format):
+        assert excess_errors(layer, call_for(layer, [70, 41], "packed"), format) == {}
+
+
+@pytest.mark.parametrize("format", [Format.FLOAT32, Format.FLOAT16, Format.FLOAT64])
+def test_family_c_with_more_chunks_than_its_queues_hold(target, format):
+    layer = layer_for("lstm", target, format, 300, bidirectional=False)
+    with running("C", format):
+        assert excess_errors(layer, call_for(layer, [2, 1]), format) == {}
+
+
+@every_family
+@every_cell
+def test_bits_do_not_depend_on_the_order_of_threads(emulator, family, format, cell):
+    layer = layer_for(cell, "cpu", format, 40)
+    call = call_for(layer, [3, 4, 0, 2, 4, 1, 3, 3, 2])
+    results = []
+    for emulator.order in range(4):
+        with running(family, format):
+            results.append(with_gradients(ops.run_directly(call), call.differentiable))
+    assert not any(tensor.isnan().any() for tensor in results[0])
+    assert all(all(map(torch.equal, other, results[0])) for other in results[1:])
+
+
+@every_family
+@every_cell
+def test_nan_stays_in_its_sequence(target, family, format, cell):
+    layer = layer_for(cell, target, format, 6, bidirectional=False)
+    input = call_for(layer, [4, 4, 4], "dense").input
+    input.data[1, 1] = torch.nan
+    with running(family, format):
+        output, _ = layer(input)
+    expected = torch.zeros(4, 3, 6, dtype=torch.bool)
+    expected[1:, 1] = True
+    assert torch.equal(output.isnan().cpu(), expected)
+
+
+def test_activations_keep_their_stated_bounds(target):
+    magnitudes = torch.cat([torch.logspace(-30, 0, 500), torch.linspace(0.01, 12, 2059)])
+    magnitudes = torch.cat([magnitudes, torch.tensor([torch.inf])])
+    values = torch.cat([magnitudes, -magnitudes]).view(-1, 32).to(target)
+    lengths, zeros, ones = [1] * len(values), torch.zeros_like(values), torch.ones_like(values)
+    tanh, lstm = (
+        layer_for(cell, target, Format.FLOAT32, 32, bidirectional=False, bias=False)
+        for cell in ("tanh", "lstm")
+    )
+    with running("A"):
+        squashed = tanh.concatenated(values, lengths, projected=True)[0]
+        # With g = tanh(0), the new c is the forget gate times 1.
+        terms = torch.cat([zeros, values, zeros, zeros], 1)
+        gate = lstm.concatenated(terms, lengths, (zeros[None], ones[None]), projected=True)[1][1]
+    assert (squashed / values.double().tanh() - 1).abs().max() <= 2e-6
+    assert (gate[0] - values.double().sigmoid()).abs().max() <= 3e-7
