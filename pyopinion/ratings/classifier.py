@@ -24,6 +24,8 @@ from pyopinion.text.vocabulary import Vocabulary
 from pyopinion.training.model import Model, Selection
 from pyopinion.training.model_file import ModelFile
 
+_DECIMALS = 7  # the networks compute in float32
+
 
 @dataclass(frozen=True, slots=True)
 class SentenceEffect:
@@ -61,13 +63,10 @@ class RatingClassifier(Model[Rating]):
     def __init__(self, scorer: Scorer, vocabulary: Vocabulary, classes: Labels) -> None:
         self.scorer = scorer
         self.vocabulary = vocabulary
+        self.labels = classes.names
         self._classes = classes
         self._tokens_seen = 0
         self._projected: tuple[torch.Tensor, ...] | None = None
-
-    @property
-    def labels(self) -> tuple[str, ...]:
-        return self._classes.names
 
     def evaluate(
         self, reviews: Reviews, *, text: str | None = None, label: str | None = None
@@ -93,9 +92,11 @@ class RatingClassifier(Model[Rating]):
         names, values = self.labels, self._classes.values
         best = probabilities.argmax(1)
         expected = (
-            [None] * len(texts) if values is None else (probabilities * values).sum(1).tolist()
+            [None] * len(texts)
+            if values is None
+            else (probabilities * values).sum(1).round(_DECIMALS).tolist()
         )
-        tables = map(dict, map(zip, repeat(names), probabilities.tolist()))
+        tables = map(dict, map(zip, repeat(names), probabilities.round(_DECIMALS).tolist()))
         ratings = list(map(Rating, map(names.__getitem__, best.tolist()), tables, expected))
         if explain:
             worth = best[:, None] == np.arange(len(names)) if values is None else values
@@ -148,7 +149,7 @@ def _attach(
 ) -> None:
     starts = tokens.starts[documents.sentence_edges[:-1]].tolist()
     ends = tokens.ends[documents.sentence_edges[1:] - 1].tolist()
-    sentences = zip(starts, ends, effects.tolist(), strict=True)
+    sentences = zip(starts, ends, effects.round(_DECIMALS).tolist(), strict=True)
     for rating, text, count in zip(ratings, texts, documents.sentence_counts.tolist(), strict=True):
         rating.sentences = tuple(
             SentenceEffect(start, end, text[start:end], effect)

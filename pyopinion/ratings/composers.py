@@ -34,7 +34,7 @@ class Composer(torch.nn.Module):
             self.output_size = (1 + bidirectional) * hidden_size
 
     def forward(self, sentences: Tensor, counts: Tensor) -> Tensor:
-        """`sentences` [sentences, size] are laid end to end; `counts` [documents] is on the host."""
+        """`sentences` [sentences, size] lie end to end; `counts` [documents] is on the host."""
         if self.layer is None:
             return pool(sentences, counts)
         states, last = self.layer.concatenated(sentences, counts)

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pyopinion import nn
+from pyopinion.nn.linear import linear
 
 
 def pool(rows: Tensor, lengths: Tensor, mode: str = "mean", ids: Tensor | None = None) -> Tensor:
@@ -46,8 +47,8 @@ class ConvEncoder(torch.nn.Module):
     def _matrices(self) -> tuple[Tensor, Tensor]:
         """For a sentence's sum [size, 3 * hidden], and for its edge words [6, size, hidden]."""
         places = {
-            width: linear.get_parameter("weight").unflatten(1, (width, -1)).permute(1, 2, 0)
-            for width, linear in zip(self.WIDTHS, self.filters, strict=True)
+            width: window.get_parameter("weight").unflatten(1, (width, -1)).permute(1, 2, 0)
+            for width, window in zip(self.WIDTHS, self.filters, strict=True)
         }
         unreached = [
             places[width][: width - 1 - distance] if last else places[width][distance + 1 :]
@@ -58,7 +59,7 @@ class ConvEncoder(torch.nn.Module):
 
     def project(self, vectors: Tensor) -> tuple[Tensor, ...]:
         whole, edge = self._matrices()
-        return vectors @ whole, (vectors @ edge).flatten(0, 1)
+        return linear(vectors, whole.T), (vectors @ edge).flatten(0, 1)
 
     def forward(self, vectors: Tensor | tuple[Tensor, ...], ids: Tensor, lengths: Tensor) -> Tensor:
         lengths = lengths.to(ids.device)
@@ -70,7 +71,7 @@ class ConvEncoder(torch.nn.Module):
         edge_ids = ids[lengths.cumsum(0) - lengths + place.minimum(lengths - 1)]
         if isinstance(vectors, Tensor):
             whole, edge = self._matrices()
-            sums = pool(vectors, lengths, "sum", ids) @ whole
+            sums = linear(pool(vectors, lengths, "sum", ids), whole.T)
             extra = functional.embedding(edge_ids, vectors) @ edge
         else:
             whole, edge = vectors
@@ -81,10 +82,8 @@ class ConvEncoder(torch.nn.Module):
         sum1, sum2, sum3 = sums.chunk(3, 1)
         totals = sum1, sum2 - first2 - last2, sum3 - first3 - second3 - last3 - before_last3
         means = [
-            torch.addcdiv(
-                linear.get_parameter("bias"), total, (lengths - (width - 1)).clamp(min=1)[:, None]
-            )
-            for width, linear, total in zip(self.WIDTHS, self.filters, totals, strict=True)
+            total / (lengths - (width - 1)).clamp(min=1)[:, None] + window.get_parameter("bias")
+            for width, window, total in zip(self.WIDTHS, self.filters, totals, strict=True)
         ]
         return torch.stack(means).tanh().mean(0)
 

@@ -13,7 +13,7 @@ from pyopinion.ratings.labels import Labels
 from pyopinion.ratings.metrics import RatingScores
 from pyopinion.ratings.recipes import Recipe
 from pyopinion.training.job import Indices, Job
-from pyopinion.training.model_file import ModelFile
+from pyopinion.training.model_file import ModelFile, checksum
 from pyopinion.training.optimiser import Group
 
 _NGRAM_BATCH = 64
@@ -30,6 +30,10 @@ class Split:
 
     def batches(self, size: int, random: np.random.Generator) -> list[Indices]:
         return np.array_split(random.permutation(self.chosen), -(-len(self.chosen) // size))
+
+    def digest(self) -> str:
+        arrays = self.documents.ids, self.documents.sentence_lengths, self.chosen, self.targets
+        return checksum({}, {str(index): torch.from_numpy(a) for index, a in enumerate(arrays)})
 
     def gold(self, examples: Indices, device: torch.device) -> Tensor:
         return torch.from_numpy(self.targets[examples]).to(device)
@@ -122,6 +126,9 @@ class NetworkJob(Job):
         if network.vectors.requires_grad:
             groups.append(Group([network.vectors], self.recipe.vector_rate, sparse=True))
         return groups
+
+    def identity(self) -> dict[str, object]:
+        return {"recipe": str(self.recipe), "data": self.training.digest() + self.dev.digest()}
 
     def finish(self) -> None:
         with torch.no_grad():

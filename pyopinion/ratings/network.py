@@ -67,7 +67,8 @@ class RatingNetwork(torch.nn.Module):
             words, ids = self._distinct(ids)
             table = self.dropout(functional.embedding(words, self.vectors, sparse=True))
         ids, lengths = ids.to(self.vectors.device), torch.from_numpy(documents.sentence_lengths)
-        return self.encoder(table, ids, lengths)
+        sentences: Tensor = self.encoder(table, ids, lengths)
+        return sentences
 
     def _distinct(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """As torch.unique with its inverse, without the sort."""

@@ -34,7 +34,7 @@ def buckets_of(documents: Documents, bits: int) -> tuple[Counts, Counts]:
     pairs[firsts] = words[firsts]  # a first word has no pair, and the repeat is dropped below
     # Keys of 32 bits sort twice as fast.
     kind = np.uint32 if len(documents) < 1 << (32 - bits) else np.uint64
-    starts = np.arange(len(documents) + 1, dtype=kind) << bits
+    starts = np.left_shift(np.arange(len(documents) + 1, dtype=kind), bits)
     keys = np.sort(
         np.repeat(starts[:-1], token_counts) | np.stack([words, pairs]) >> (32 - bits), None
     )
@@ -59,7 +59,7 @@ class NgramModel(torch.nn.Module):
         self.bits = bits
         waves = np.arange(1, classes)[:, None]
         cosines = np.cos(np.pi * waves * (np.arange(classes) + 0.5) / classes)
-        basis = cosines * np.sqrt(2 / classes) / (waves if ordered else 1)
+        basis = cosines * np.sqrt(2 / classes) / (waves**0.75 if ordered else 1)
         self.register_buffer("basis", torch.tensor(basis, dtype=torch.float32))
         self.register_buffer("importance", torch.zeros(1 << bits))
         self.weight = torch.nn.Parameter(torch.zeros(1 << bits, classes - 1))

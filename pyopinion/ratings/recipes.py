@@ -42,7 +42,6 @@ RECIPES = {
         Optimisation(epochs=5, rate=0.003, anneal=0.6, clip=1.0),
         encoder="bilstm",
         hidden_size=64,
-        vector_rate=0.3,
         dropout=0.2,
         word_dropout=0.1,
         ngrams=True,
@@ -51,7 +50,7 @@ RECIPES = {
     "paper": Recipe(
         Optimisation(epochs=10, rate=0.03, method="sgd"),
         encoder="conv",
-        batch_size=8,
+        batch_size=16,
         summed_loss=True,
         initial_range=0.01,
     ),

@@ -21,7 +21,7 @@ from pyopinion.training.loop import fit
 from pyopinion.training.optimiser import Optimisation
 from pyopinion.training.run import Run
 
-_NGRAM_RATE = 2.0
+_NGRAM_RATE = 3.0
 _NGRAM_EPOCHS = 3
 _NGRAM_DOCUMENTS = 600_000  # over all epochs; more than this needs fewer of them
 

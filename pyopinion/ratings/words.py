@@ -58,7 +58,7 @@ def file_vectors(path: FilePath, vocabulary: Vocabulary, seen: Vocabulary) -> ND
 def skip_gram_vectors(
     documents: Documents, chosen: Counts, counts: Counts, size: int, seed: int
 ) -> NDArray[np.float32]:
-    """A row for each id in `counts`, learned from the chosen documents or an even sample of them."""
+    """A row for each id in `counts`, learned from the chosen documents or a sample of them."""
     from gensim.models import Word2Vec
 
     tokens = int(counts.sum())

@@ -1,0 +1,19 @@
+"""The demo's sample: 150 invented reviews, model-written and model-labelled."""
+
+from pathlib import Path
+
+from pyopinion.ratings.classifier import RatingClassifier
+from pyopinion.ratings.training import train
+from pyopinion.training.run import Run
+
+SAMPLE = Path(__file__).with_name("sample.csv")
+EXAMPLES = [
+    "The room was beautiful and the staff were wonderful. We loved it.",
+    "Good sound and a nice design. The battery is a little weak.",
+    "The soup was okay. The rest was nothing special.",
+    "It looked beautiful in the shop. It broke in a day, and they refused a refund.",
+]
+
+
+def train_demo(run: Run) -> RatingClassifier:
+    return train(SAMPLE, **vars(run))

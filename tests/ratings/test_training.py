@@ -1,0 +1,117 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import pyopinion
+from pyopinion.cli.main import main
+from pyopinion.errors import InputError
+from pyopinion.ratings import train
+from pyopinion.ratings.demo import SAMPLE
+from pyopinion.ratings.formats import read_rows
+from pyopinion.ratings.jobs import NetworkJob
+
+CLOTHING = Path(__file__).parents[3] / "shared/data/clothing"
+
+
+def test_the_command_trains_the_model_that_python_does(quick, reviews, tmp_path, capsys):
+    out = tmp_path / "shell"
+    assert (
+        main(
+            ["train", "ratings", str(SAMPLE), "--out", str(out), "--epochs", "2", "--device", "cpu"]
+        )
+        == 0
+    )
+    assert "150 reviews in 5 classes" in capsys.readouterr().err
+    model = quick(reviews, out=tmp_path / "python")
+    assert out.read_bytes() == (tmp_path / "python").read_bytes()
+    quick(reviews, out=tmp_path / "other", seed=1)
+    assert out.read_bytes() != (tmp_path / "other").read_bytes()
+    assert main(["evaluate", str(out), str(SAMPLE), "--json"]) == 0
+    printed, scores = json.loads(capsys.readouterr().out), model.evaluate(reviews)
+    assert [printed[key] for key in ("accuracy", "mse", "documents")] == [
+        scores.accuracy,
+        scores.mse,
+        150,
+    ]
+
+
+def test_resuming_gives_the_unbroken_runs_model(quick, reviews, tmp_path, monkeypatch):
+    quick(reviews, out=tmp_path / "unbroken", epochs=3)
+    out, loss = tmp_path / "broken", NetworkJob.loss
+
+    def interrupted(job, examples):
+        if out.exists():
+            raise KeyboardInterrupt
+        return loss(job, examples)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(NetworkJob, "loss", interrupted)
+        quick(reviews, out=out, epochs=3)
+    assert pyopinion.load(out).evaluate(reviews).accuracy > 0.5
+    with pytest.raises(InputError, match="interrupted run had different"):
+        quick(reviews, reviews[:20], out=out, epochs=3, resume=True)
+    quick(reviews, out=out, epochs=3, resume=True)
+    assert out.read_bytes() == (tmp_path / "unbroken").read_bytes()
+
+
+def test_named_labels_on_a_handful_of_texts():
+    texts = ["great", "so great", "awful", "so awful"]
+    model = train(zip(texts, ["pos", "pos", "neg", "neg"], strict=True), quiet=True)
+    good, bad = model.predict(["Great!", "Awful. So"], explain=True)
+    assert (good.label, bad.label, good.expected) == ("pos", "neg", None)
+    assert bad.sentences[0].effect > 0  # towards the predicted name
+    assert "expected" not in good.to_json()
+
+
+def test_a_word_only_in_the_vector_file_gets_its_vector(quick, tmp_path):
+    path = tmp_path / "vectors.txt"
+    path.write_text("Superb -1 0\ngood 1 0\nbad -1 0\nsuperb 1 0.1\nAwful -1 0.1\n")
+    model = quick([("good", 2), ("bad", 1)] * 100, vectors=path, epochs=10)
+    assert [rating.label for rating in model.predict(["Superb", "awful"])] == ["2", "1"]
+    with pytest.raises(InputError, match="none of the training words"):
+        quick([("gut", 2), ("schlecht", 1)], vectors=path)
+
+
+def test_the_papers_recipe_has_its_sizes_and_initial_weights(quick, reviews):
+    scorer = quick(reviews[:5], recipe="paper", epochs=1).scorer
+    network = scorer.network
+    assert (network.vectors.shape[1], network.encoder.output_size) == (200, 50)
+    assert scorer.ngrams is None and not network.vectors.requires_grad
+    assert 0.009 < network.composer.layer.weight_hh_l0.abs().max() < 0.011
+
+
+@pytest.mark.skipif(not CLOTHING.exists(), reason="needs the clothing reviews in ../shared/data")
+def test_the_papers_recipe_learns_real_reviews(quick):
+    rows = [(row.text, row.label) for row in read_rows(CLOTHING / "train.csv.gz")]
+    model = quick(rows[:5000], recipe="paper", epochs=6)
+    assert model.evaluate(CLOTHING / "dev.csv.gz").mse < 1.2  # always five stars scores 1.9
+
+
+def test_a_dev_class_that_training_lacks_counts_as_wrong(quick):
+    model = quick([("good", 2), ("bad", 1)] * 5, [("good", 2), ("best", 3)])
+    assert model.labels == ("1", "2")
+    assert np.isfinite(model.predict(["best"])[0].expected)
+    assert torch.isfinite(model.scorer.mixture).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"encoder": "cnn"}, "conv, lstm"),
+        ({"composer": "sum"}, "average, recurrent"),
+        ({"recipe": "best"}, "default, paper"),
+        ({"epochs": 0}, "at least 1"),
+        ({"dev": [("a", "pos")]}, "none of the model's"),
+    ],
+)
+def test_bad_options(quick, reviews, options, message):
+    with pytest.raises(InputError, match=message):
+        quick(reviews, **options)
+
+
+def test_one_class_is_refused(quick):
+    with pytest.raises(InputError, match="every review has the label '5'"):
+        quick([("a", 5), ("b", "5.0")])
