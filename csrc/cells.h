@@ -20,7 +20,7 @@ namespace pyopinion {
 
 struct Relu {
   static constexpr int kGates = 1, kStates = 1, kSaved = 1;
-  static constexpr bool kSplitGradient = false;
+  static constexpr bool kSplitGradient = false, kSavesOnlyH = true;
 
   template <class Math, class V>
   static PYOPINION_INLINE void forward(const V* x, const V* r, V* state, V* saved) {
@@ -37,7 +37,7 @@ struct Relu {
 
 struct Tanh {
   static constexpr int kGates = 1, kStates = 1, kSaved = 1;
-  static constexpr bool kSplitGradient = false;
+  static constexpr bool kSplitGradient = false, kSavesOnlyH = true;
 
   template <class Math, class V>
   static PYOPINION_INLINE void forward(const V* x, const V* r, V* state, V* saved) {
@@ -54,7 +54,7 @@ struct Tanh {
 // Tang, Qin and Liu's cell, gates i, f, g. It saves the four slopes of the new state.
 struct Gated {
   static constexpr int kGates = 3, kStates = 1, kSaved = 4;
-  static constexpr bool kSplitGradient = false;
+  static constexpr bool kSplitGradient = false, kSavesOnlyH = false;
 
   template <class Math, class V>
   static PYOPINION_INLINE void forward(const V* x, const V* r, V* state, V* saved) {
@@ -80,7 +80,7 @@ struct Gated {
 // Gates i, f, g, o; the state is h, c.
 struct Lstm {
   static constexpr int kGates = 4, kStates = 2, kSaved = 5;
-  static constexpr bool kSplitGradient = false;
+  static constexpr bool kSplitGradient = false, kSavesOnlyH = false;
 
   template <class Math, class V>
   static PYOPINION_INLINE void forward(const V* x, const V* r, V* state, V* saved) {
@@ -110,7 +110,7 @@ struct Lstm {
 // Gates reset, update, new. The last recurrent term sits inside the reset gate.
 struct Gru {
   static constexpr int kGates = 3, kStates = 1, kSaved = 5;
-  static constexpr bool kSplitGradient = true;
+  static constexpr bool kSplitGradient = true, kSavesOnlyH = false;
 
   template <class Math, class V>
   static PYOPINION_INLINE void forward(const V* x, const V* r, V* state, V* saved) {

@@ -20,12 +20,14 @@ class Backward {
         buffers_(buffers),
         threads_(useful_threads(stack)),
         plan_(plan_scan(stack, 0, threads_)),
+        packs_(layout_.tokens() >= kRowsWorthPacking || layout_.steps() >= kStepsWorthPacking),
         taken_(stack.layers) {
     Scratch& scratch = stack.scratch;
     for (int thread = 0; thread < threads_; ++thread) {
       if (thread == 0 || plan_.sharing == Sharing::kTiles)
         states_.emplace_back(stack, plan_.widest_tile);
-      panels_.push_back(scratch.take<T>(WeightGradients<T>::workspace_size(stack.kernels)));
+      panels_.push_back(scratch.take<T>(WeightGradients<T>::workspace_size(
+          stack.kernels, layout_.tokens(), std::max(stack.hidden, stack.widest_input()))));
     }
     int64_t widest = 0;
     for (int layer = 0; layer < stack.layers; ++layer) {
@@ -70,12 +72,11 @@ class Backward {
   }
 
  private:
-  using Write = typename Weights<T>::Write;
-
   bool d_input_wanted(int layer) const { return layer > 0 || buffers_.d_input; }
 
   T* take_packed(int64_t columns) {
-    const int64_t size = Weights<T>::packed_size(stack_.kernels, stack_.gate_width(), columns);
+    const int64_t size =
+        Weights<T>::memory_size(stack_.kernels, Form{false, packs_}, stack_.gate_width(), columns);
     return stack_.scratch.template take<T>(size);
   }
 
@@ -101,21 +102,19 @@ class Backward {
     return index;
   }
 
+  Rows<const T> saved_output(int layer, int direction) const {
+    return stack_.saved_output(buffers_.saved, layer).from(0, direction * stack_.hidden);
+  }
+
+  Weights<T> weights(const T* source, int64_t columns, T* memory) const {
+    return {stack_.kernels, source, Form{false, packs_}, stack_.gate_width(), columns, memory};
+  }
   Weights<T> input_weights(int layer, int direction) const {
-    return {stack_.kernels,
-            stack_.parameters[layer * stack_.directions + direction].w_ih,
-            Weights<T>::Source::kPlain,
-            stack_.gate_width(),
-            stack_.input_width(layer),
-            packed_ih_[direction]};
+    return weights(stack_.of(layer, direction).w_ih, stack_.input_width(layer),
+                   packed_ih_[direction]);
   }
   Weights<T> recurrent_weights(int layer, int direction) const {
-    return {stack_.kernels,
-            stack_.parameters[layer * stack_.directions + direction].w_hh,
-            Weights<T>::Source::kPlain,
-            stack_.gate_width(),
-            stack_.hidden,
-            packed_hh_[direction]};
+    return weights(stack_.of(layer, direction).w_hh, stack_.hidden, packed_hh_[direction]);
   }
 
   void scan(Team team, const Tile& tile, int layer, int direction,
@@ -124,7 +123,9 @@ class Backward {
     const Rows<const T> from_above =
         layer + 1 < stack_.layers ? Rows<const T>(d_between_) : buffers_.d_output;
     const Rows<const T> d_output = from_above.from(0, direction * stack_.hidden);
-    const Rows<const T> saved = stack_.saved_values(buffers_.saved, layer, direction);
+    const Rows<const T> saved = stack_.cell.saved
+                                    ? stack_.saved_values(buffers_.saved, layer, direction)
+                                    : saved_output(layer, direction);
     const auto step_kernel = stack_.kernels.backward[static_cast<int>(stack_.kind)];
 
     if (team.rank == 0) {
@@ -143,7 +144,7 @@ class Backward {
                    dx_[direction].from(token), dr});
       team.wait();
       if (step == 0 && !buffers_.d_initial[0]) break;
-      w_hh.multiply(team, rows, dr, state.plane(kVisiblePlane), Write::kPadded);
+      w_hh.multiply(team, rows, dr, state.plane(kVisiblePlane), Write::kPadded, step % 2);
       team.wait();
     }
     if (team.rank > 0) return;
@@ -164,8 +165,7 @@ class Backward {
     WeightGradient<T> gradients[4];
     for (int direction = 0; direction < stack_.directions; ++direction) {
       const Parameters<T>& d = buffers_.d_parameters[layer * stack_.directions + direction];
-      Rows<const T> previous =
-          stack_.saved_output(buffers_.saved, layer).from(0, direction * stack_.hidden);
+      Rows<const T> previous = saved_output(layer, direction);
       previous.index = previous_[direction];
       gradients[2 * direction] = {
           stack_.gate_width(), stack_.input_width(layer), dx_[direction], input, d.w_ih, d.b_ih};
@@ -204,6 +204,7 @@ class Backward {
   const BackwardBuffers<T>& buffers_;
   const int threads_;
   const Plan plan_;
+  const bool packs_;
   std::vector<std::atomic<int64_t>> taken_;  // by layer
   std::vector<TileState<T>> states_;
   std::vector<T*> panels_;  // by thread

@@ -11,7 +11,6 @@ namespace pyopinion::cpu {
 namespace {
 
 constexpr int64_t kProjectedTokens = 144;  // at a time, unless one step has more
-constexpr int64_t kStepsWorthPacking = 8;
 
 template <class T>
 class Forward {
@@ -35,10 +34,12 @@ class Forward {
       indices_.push_back(scratch.take<int64_t>(chunk_));
 
     const bool many_tokens = layout_.tokens() >= kRowsWorthPacking;
-    const bool many_steps = layout_.steps() >= kStepsWorthPacking;
+    const bool many_products =
+        layout_.steps() >= kStepsWorthPacking ||
+        layout_.tokens() - (buffers.initial[0] ? 0 : layout_.batch()) >= kRowsWorthPacking;
     for (int direction = 0; direction < stack.directions; ++direction) {
       packed_ih_[direction] = many_tokens ? take_packed(stack.widest_input()) : nullptr;
-      packed_hh_[direction] = many_tokens || many_steps ? take_packed(stack.hidden) : nullptr;
+      packed_hh_[direction] = many_products ? take_packed(stack.hidden) : nullptr;
     }
 
     output_ = layout_.by_token(buffers.output, stack.output_width(), scratch);
@@ -56,7 +57,7 @@ class Forward {
           if (stack_.projects(layer)) input_weights(layer, direction).pack(packers);
           recurrent_weights(layer, direction).pack(packers);
         });
-        if (packed_hh_[0]) team.wait();
+        if (packed_ih_[0] || packed_hh_[0]) team.wait();
         scan_tiles(team, plan_, stack_.directions, taken_[layer],
                    [&](const Tile& tile, int direction, Team sharers, int workspace) {
                      scan(sharers, tile, layer, direction, workspaces_[workspace],
@@ -67,9 +68,6 @@ class Forward {
   }
 
  private:
-  using Source = typename Weights<T>::Source;
-  using Write = typename Weights<T>::Write;
-
   struct Workspace {
     TileState<T> state;
     Rows<T> x;  // [chunk, G * H]: the input terms of the next few steps
@@ -77,23 +75,20 @@ class Forward {
   };
 
   T* take_packed(int64_t depth) {
-    const int64_t size = Weights<T>::packed_size(stack_.kernels, depth, stack_.gate_width());
-    return stack_.scratch.template take<T>(size);
+    return stack_.scratch.template take<T>(
+        Weights<T>::memory_size(stack_.kernels, Form{true, true}, depth, stack_.gate_width()));
   }
 
   Weights<T> weights(const T* source, int64_t depth, T* packed) const {
-    const Source form = packed ? Source::kTransposed : Source::kTransposedUnpacked;
-    return {stack_.kernels, source, form, depth, stack_.gate_width(), packed};
-  }
-  const Parameters<const T>& parameters(int layer, int direction) const {
-    return stack_.parameters[layer * stack_.directions + direction];
+    return {stack_.kernels,      source, Form{true, packed != nullptr}, depth,
+            stack_.gate_width(), packed};
   }
   Weights<T> input_weights(int layer, int direction) const {
-    return weights(parameters(layer, direction).w_ih, stack_.input_width(layer),
+    return weights(stack_.of(layer, direction).w_ih, stack_.input_width(layer),
                    packed_ih_[direction]);
   }
   Weights<T> recurrent_weights(int layer, int direction) const {
-    return weights(parameters(layer, direction).w_hh, stack_.hidden, packed_hh_[direction]);
+    return weights(stack_.of(layer, direction).w_hh, stack_.hidden, packed_hh_[direction]);
   }
 
   Rows<T> output_of(int layer) const {
@@ -120,7 +115,7 @@ class Forward {
             int64_t* index) const {
     const Weights<T> w_ih = input_weights(layer, direction);
     const Weights<T> w_hh = recurrent_weights(layer, direction);
-    const Parameters<const T>& biases = parameters(layer, direction);
+    const Parameters<const T>& biases = stack_.of(layer, direction);
     const Rows<const T> input = layer ? Rows<const T>(output_of(layer - 1)) : stack_.input;
     const Rows<T> output = output_of(layer).from(0, direction * stack_.hidden);
     // The caller may edit the top layer's output in place, so backward gets its own.
@@ -152,7 +147,12 @@ class Forward {
       for (int64_t step = first; step < end && team.rank < steppers.size; ++step) {
         const int64_t t = time_of(step), rows = tile.alive(layout_, t);
         const int64_t token = layout_.token(t, tile.ranks.first);
-        w_hh.multiply(steppers, rows, work.state.plane(kVisiblePlane), work.r, Write::kPadded);
+        if (step == 0 && !buffers_.initial[0]) {
+          if (steppers.rank == 0) std::fill_n(work.r.data, rows * work.r.stride, T{});
+        } else {
+          w_hh.multiply(steppers, rows, work.state.plane(kVisiblePlane), work.r, Write::kPadded,
+                        step % 2);
+        }
         steppers.wait();
         step_kernel({work.state.step(steppers, rows), x, work.r, biases.b_ih, biases.b_hh,
                      output.from(token), output_copy.from(token), saved.from(token)});

@@ -17,10 +17,7 @@ struct Linear {
 
   void forward(T* output) const {
     Scratch scratch;
-    const bool packs = rows >= kRowsWorthPacking;
-    const Weights<T> weights(
-        kernels, weight, packs ? Source::kTransposed : Source::kTransposedUnpacked, features,
-        outputs, scratch.take<T>(packs ? Weights<T>::packed_size(kernels, features, outputs) : 0));
+    const Weights<T> weights = weights_of(true, features, outputs, scratch);
     run_in_parallel(useful_threads(), [&](Team team) {
       multiply(team, weights, {input, features}, {output, outputs});
     });
@@ -29,10 +26,9 @@ struct Linear {
   // Either gradient is optional.
   void backward(const T* d_output, T* d_input, T* d_weight) const {
     Scratch scratch;
-    const Weights<T> weights(kernels, weight, Source::kPlain, outputs, features,
-                             scratch.take<T>(Weights<T>::packed_size(kernels, outputs, features)));
+    const Weights<T> weights = weights_of(false, outputs, features, scratch);
     const int used = useful_threads();
-    const int64_t workspace = WeightGradients<T>::workspace_size(kernels);
+    const int64_t workspace = WeightGradients<T>::workspace_size(kernels, rows, features);
     T* const workspaces = scratch.take<T>(used * workspace);
     const WeightGradient<T> gradient{outputs,           features, {d_output, outputs},
                                      {input, features}, d_weight, nullptr};
@@ -45,7 +41,12 @@ struct Linear {
   }
 
  private:
-  using Source = typename Weights<T>::Source;
+  Weights<T> weights_of(bool transposed, int64_t depth, int64_t columns, Scratch& scratch) const {
+    const Form form{transposed, rows >= kRowsWorthPacking};
+    return {kernels, weight,
+            form,    depth,
+            columns, scratch.take<T>(Weights<T>::memory_size(kernels, form, depth, columns))};
+  }
 
   int useful_threads() const {
     return cost::threads_for(1.0 * (rows + 2) * features * divide_up(outputs, kernels.lanes),
@@ -58,7 +59,7 @@ struct Linear {
     if (by_rows) team.wait();
     const Range mine = (by_rows ? team : Team{}).share(rows);
     weights.multiply(by_rows ? Team{} : team, mine.size(), a.from(mine.first), c.from(mine.first),
-                     Weights<T>::Write::kExact);
+                     Write::kExact);
   }
 };
 

@@ -9,7 +9,8 @@
 
 namespace pyopinion::cpu {
 
-constexpr int64_t kRowsWorthPacking = 32;  // from here on, packing saves more than it costs
+// From here on, packing weights saves more than it costs.
+constexpr int64_t kRowsWorthPacking = 32, kStepsWorthPacking = 8;
 constexpr int64_t kRowsWorthAThread = 24;  // with fewer each, threads share a product by columns
 
 // Columns cut into panels of nearly equal numbers of vectors.
@@ -24,7 +25,6 @@ class Panels {
   }
 
   int64_t count() const { return count_; }
-  int64_t padded_columns() const { return vectors_ * lanes_; }
   int64_t first_column(int64_t panel) const {
     return (panel * narrow_ + std::min(panel, wide_panels_)) * lanes_;
   }
@@ -34,6 +34,14 @@ class Panels {
   int64_t lanes_, vectors_, count_, narrow_, wide_panels_;
 };
 
+struct Form {
+  bool transposed;  // the source is [columns, depth], as forward meets torch's weights
+  bool packed;
+};
+
+// What becomes of a product. kPadded may write to the end of each row's last vector.
+enum class Write { kPadded, kExact, kAdd };
+
 // The right-hand side of a product, [depth, columns]. It is packed anew in every call, because an
 // edit through .data or NumPy leaves no trace by which a cache could know that it is stale.
 template <class T>
@@ -42,65 +50,110 @@ class Weights {
   // A block of `a` and a panel of weights stay in L2 together.
   static constexpr int64_t kBlockRows = 144, kBlockDepth = 2048 / sizeof(T);
 
-  enum class Source { kPlain, kTransposed, kTransposedUnpacked };
-
-  // `memory` holds packed_size(...) elements, unless the source is left unpacked.
-  Weights(const Kernels<T>& kernels, const T* source, Source form, int64_t depth, int64_t columns,
+  // `memory` holds memory_size(...) elements.
+  Weights(const Kernels<T>& kernels, const T* source, Form form, int64_t depth, int64_t columns,
           T* memory)
       : kernels_(kernels),
         panels_(kernels, columns),
-        source_{source, form == Source::kPlain ? columns : depth},
+        source_{source, form.transposed ? depth : columns},
         form_(form),
         depth_(depth),
         columns_(columns),
-        packed_(memory) {}
+        memory_(memory) {}
 
-  static int64_t packed_size(const Kernels<T>& kernels, int64_t depth, int64_t columns) {
-    return depth * round_up(columns, kernels.lanes);
+  // The same from rows that are not evenly spaced, which must be packed and not transposed.
+  Weights(const Kernels<T>& kernels, Rows<const T> source, int64_t depth, int64_t columns,
+          T* memory)
+      : Weights(kernels, source.data, Form{false, true}, depth, columns, memory) {
+    source_ = source;
+  }
+
+  static int64_t memory_size(const Kernels<T>& kernels, Form form, int64_t depth, int64_t columns) {
+    const int64_t padded = round_up(columns, kernels.lanes);
+    if (form.packed) return depth * padded;
+    return form.transposed ? 0 : std::min(depth, kStreamedDepth) * padded;
   }
 
   void pack(Team team) const {
-    if (form_ == Source::kTransposedUnpacked) return;
     const Range mine = team.share(panels_.count());
-    for (int64_t panel = mine.first; panel < mine.end; ++panel) {
-      const int64_t column = panels_.first_column(panel);
-      T* const target = packed_ + column * depth_;
-      if (form_ == Source::kPlain) {
-        kernels_.pack(source_.from(0, column), depth_, real_columns(panel), target);
-      } else {
-        kernels_.pack_transposed(source_.from(column), depth_, real_columns(panel), target);
+    if (form_.transposed) {
+      for (int64_t panel = mine.first; form_.packed && panel < mine.end; ++panel) {
+        kernels_.pack_transposed(source_.from(panels_.first_column(panel)), depth_,
+                                 real_columns(panel), packed(panel, 0));
+      }
+      return;
+    }
+    for (int64_t k = first_packed(); k < depth_; k += kStreamedDepth) {
+      for (int64_t panel = mine.first; panel < mine.end; ++panel) {
+        kernels_.pack(source_.from(k, panels_.first_column(panel)),
+                      std::min(kStreamedDepth, depth_ - k), real_columns(panel), packed(panel, k));
       }
     }
   }
 
-  // What becomes of the result. kPadded may write to the end of each row's last vector.
-  enum class Write { kPadded, kExact, kAdd };
-
-  // c = a times these weights. Each thread takes the columns that it packed.
-  void multiply(Team team, int64_t rows, Rows<const T> a, Rows<T> c, Write write) const {
+  // c = a times these weights. Each thread takes the columns that it packed. A scan runs every
+  // other step `backwards`, to start with the weights that its cache still holds.
+  void multiply(Team team, int64_t rows, Rows<const T> a, Rows<T> c, Write write,
+                bool backwards = false) const {
     const Range mine = team.share(panels_.count());
-    if (form_ == Source::kTransposedUnpacked) {
-      for (int64_t panel = mine.first; panel < mine.end; ++panel) {
-        const int64_t column = panels_.first_column(panel);
+    const auto panel_at = [&](int64_t index) {
+      return backwards ? mine.end - 1 - index : mine.first + index;
+    };
+    if (form_.transposed && !form_.packed) {
+      for (int64_t index = 0; index < mine.size(); ++index) {
+        const int64_t panel = panel_at(index), column = panels_.first_column(panel);
         kernels_.dot(rows, real_columns(panel), depth_, a, source_.from(column), c.from(0, column));
       }
       return;
     }
     for (int64_t row = 0; row < rows; row += kBlockRows) {
-      for (int64_t k = 0; k < depth_; k += kBlockDepth) {
-        for (int64_t panel = mine.first; panel < mine.end; ++panel) {
-          const int64_t column = panels_.first_column(panel), width = panels_.width(panel);
+      for (int64_t k = 0, depth = 0; k < depth_; k += depth) {
+        const bool in_place = k < first_packed();
+        depth = in_place ? std::min(kStreamedDepth, first_packed() - k)
+                         : std::min(kBlockDepth, depth_ - k);
+        for (int64_t index = 0; index < mine.size(); ++index) {
+          const int64_t panel = panel_at(index), column = panels_.first_column(panel);
+          const int64_t width = panels_.width(panel);
           kernels_.multiply({std::min(kBlockRows, rows - row),
-                             write == Write::kPadded ? width : real_columns(panel),
-                             std::min(kBlockDepth, depth_ - k), a.from(row, k), 1,
-                             packed_ + column * depth_ + k * width, width, c.from(row, column),
+                             write == Write::kPadded ? width : real_columns(panel), depth,
+                             a.from(row, k), 1, in_place ? source_[k] + column : packed(panel, k),
+                             in_place ? columns_ : width, c.from(row, column),
                              write == Write::kAdd || k > 0});
         }
       }
     }
   }
 
+  // c (+)= the transpose of `a`, [depth, rows], times these weights, which must be packed.
+  void multiply_transposed(int64_t rows, Rows<const T> a, Rows<T> c, bool accumulate) const {
+    for (int64_t panel = 0; panel < panels_.count(); ++panel) {
+      kernels_.multiply({rows,
+                         real_columns(panel),
+                         depth_,
+                         {a.data, 1},
+                         a.stride,
+                         packed(panel, 0),
+                         panels_.width(panel),
+                         c.from(0, panels_.first_column(panel)),
+                         accumulate});
+    }
+  }
+
  private:
+  // Rows of the source that are read side by side: few enough for the prefetcher to follow.
+  static constexpr int64_t kStreamedDepth = 16;
+
+  // Rows read in place run over into the next ones, so the last few are packed in any case.
+  int64_t first_packed() const {
+    return form_.packed ? 0 : std::max<int64_t>(0, depth_ - kStreamedDepth);
+  }
+
+  T* packed(int64_t panel, int64_t k) const {
+    const int64_t skipped = first_packed();
+    return memory_ + panels_.first_column(panel) * (depth_ - skipped) +
+           (k - skipped) * panels_.width(panel);
+  }
+
   int64_t real_columns(int64_t panel) const {
     return std::min(panels_.width(panel), columns_ - panels_.first_column(panel));
   }
@@ -108,9 +161,9 @@ class Weights {
   const Kernels<T>& kernels_;
   Panels panels_;
   Rows<const T> source_;
-  Source form_;
+  Form form_;
   int64_t depth_, columns_;
-  T* packed_;
+  T* memory_;
 };
 
 }  // namespace pyopinion::cpu

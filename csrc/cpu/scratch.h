@@ -1,6 +1,8 @@
 // Uninitialised memory for one call.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
@@ -12,6 +14,18 @@
 namespace pyopinion::cpu {
 
 constexpr int64_t kCacheLine = 64;  // bytes
+
+// Asks for huge pages under a large buffer that is about to be filled. Faulting it in 4 KB at a
+// time takes a quarter of a large layer's training step.
+inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr int64_t kHugePage = 2 << 20;
+  if (!data || bytes < 2 * kHugePage) return;
+  const int64_t address = reinterpret_cast<intptr_t>(data), first = round_up(address, kHugePage);
+  madvise(reinterpret_cast<void*>(first), (address + bytes - first) / kHugePage * kHugePage,
+          MADV_HUGEPAGE);
+#endif
+}
 
 // Each calling thread keeps one block between calls: faulting fresh pages in costs a small layer
 // as much as its arithmetic. What does not fit is allocated for the call, and the block regrown.
@@ -57,7 +71,9 @@ class Scratch {
   };
 
   static Memory allocate(int64_t bytes) {
-    return Memory(static_cast<char*>(std::aligned_alloc(kCacheLine, bytes)));
+    Memory memory(static_cast<char*>(std::aligned_alloc(kCacheLine, bytes)));
+    prefer_huge_pages(memory.get(), bytes);
+    return memory;
   }
 
   static Block& kept_block() {

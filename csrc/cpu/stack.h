@@ -10,14 +10,16 @@
 namespace pyopinion::cpu {
 
 struct CellShape {
-  int gates, states, saved;
+  int gates, states;
+  int saved;  // values a unit beside the output; none if the output is all that backward needs
   bool split_gradient;
 };
 
-inline CellShape shape_of(CellKind kind) {
-  return with_cell(kind, [](auto cell) {
+inline CellShape shape_of(CellKind kind, bool masked) {
+  return with_cell(kind, [&](auto cell) {
     using Cell = decltype(cell);
-    return CellShape{Cell::kGates, Cell::kStates, Cell::kSaved, Cell::kSplitGradient};
+    const int saved = Cell::kSavesOnlyH && !masked ? 0 : Cell::kSaved;
+    return CellShape{Cell::kGates, Cell::kStates, saved, Cell::kSplitGradient};
   });
 }
 
@@ -41,6 +43,9 @@ struct Stack {
   std::vector<Parameters<const T>> parameters;  // [L * D]
   const T* mask;                                // [L * D, batch, H], optional
 
+  const Parameters<const T>& of(int layer, int direction) const {
+    return parameters[layer * directions + direction];
+  }
   int64_t gate_width() const { return cell.gates * hidden; }
   int64_t output_width() const { return directions * hidden; }
   bool projects(int layer) const { return layer > 0 || !projected; }
@@ -66,7 +71,7 @@ struct Stack {
   }
   template <class Saved>
   Rows<Saved> saved_values(Saved* saved, int layer, int direction) const {
-    if (!saved) return {};
+    if (!saved || !cell.saved) return {};
     const int64_t width = cell.saved * hidden;
     Saved* const values = saved_output(saved, layer)[layout.tokens() + layout.batch()];
     return {values + direction * layout.tokens() * width, width};

@@ -20,15 +20,12 @@ struct WeightGradient {
 template <class T>
 class WeightGradients {
  public:
-  // A packed panel of this many tokens stays in L1.
-  static constexpr int64_t kTokens = 96;
-
-  static int64_t workspace_size(const Kernels<T>& kernels) {
-    return kTokens * kernels.panel_vectors * kernels.lanes;
+  static int64_t workspace_size(const Kernels<T>& kernels, int64_t tokens, int64_t columns) {
+    return std::min(tokens, kTokens) * round_up(std::min(columns, kColumns), kernels.lanes);
   }
 
   WeightGradients(const Kernels<T>& kernels, int64_t tokens, T* workspace)
-      : kernels_(kernels), tokens_(tokens), panel_(workspace) {}
+      : kernels_(kernels), tokens_(tokens), packed_(workspace) {}
 
   // The rows of all the gradients are laid end to end, weighted by their cost, and cut evenly.
   void compute(Team team, const WeightGradient<T>* gradients, int count) const {
@@ -49,32 +46,37 @@ class WeightGradients {
   }
 
  private:
+  // A packed block of the input stays in L2, and one panel of it in L1.
+  static constexpr int64_t kTokens = 96, kColumns = 4096 / sizeof(T);
+
   void compute_rows(const WeightGradient<T>& gradient, Range rows) const {
     if (rows.size() == 0) return;
-    const Panels panels(kernels_, gradient.columns);
     const Rows<T> d_weight = Rows<T>{gradient.d_weight, gradient.columns}.from(rows.first);
     int64_t token = 0;
     do {  // once even with no tokens, to write zeros
       const int64_t depth = std::min(kTokens, tokens_ - token);
       const Rows<const T> d_term = gradient.d_term.from(token, rows.first);
-      for (int64_t panel = 0; panel < panels.count(); ++panel) {
-        const int64_t column = panels.first_column(panel);
-        const int64_t columns = std::min(panels.width(panel), gradient.columns - column);
-        kernels_.pack(gradient.input.from(token, column), depth, columns, panel_);
-        kernels_.multiply({rows.size(),
-                           columns,
-                           depth,
-                           {d_term.data, 1},
-                           d_term.stride,
-                           panel_,
-                           panels.width(panel),
-                           d_weight.from(0, column),
-                           token > 0});
-      }
       if (gradient.d_bias)
         add_up(d_term, depth, rows.size(), gradient.d_bias + rows.first, token > 0);
+      for (int64_t column = 0; column < gradient.columns; column += kColumns) {
+        add_block(d_term, gradient.input.from(token, column), depth, rows.size(),
+                  std::min(kColumns, gradient.columns - column), d_weight.from(0, column),
+                  token > 0);
+      }
       token += depth;
     } while (token < tokens_);
+  }
+
+  void add_block(Rows<const T> d_term, Rows<const T> input, int64_t depth, int64_t rows,
+                 int64_t columns, Rows<T> d_weight, bool accumulate) const {
+    const Weights<T> weights(kernels_, input, depth, columns, packed_);
+    weights.pack(Team{});
+    // With few tokens the time goes to writing, which is fastest along a few rows at once.
+    const int64_t block = depth < kRowsWorthPacking ? 6 : 48;
+    for (int64_t row = 0; row < rows; row += block) {
+      weights.multiply_transposed(std::min(block, rows - row), d_term.from(0, row),
+                                  d_weight.from(row), accumulate);
+    }
   }
 
   // Column sums, as the product of a row of ones.
@@ -96,7 +98,7 @@ class WeightGradients {
 
   const Kernels<T>& kernels_;
   int64_t tokens_;
-  T* panel_;
+  T* packed_;
 };
 
 }  // namespace pyopinion::cpu

@@ -62,6 +62,7 @@ class Problem:
     input: Tensor  # [longest, batch, features], zero at padding
     d_output: Tensor  # [longest, batch, directions * hidden], zero at padding
     lengths: Tensor  # on the host
+    state: tuple[Tensor, ...]  # h0, and the LSTM's c0; given only to a single-step, streaming call
 
 
 def make_problem(
@@ -76,9 +77,11 @@ def make_problem(
         )
         widths = (case.features, (1 + case.bidirectional) * case.hidden)
         input, d_output = (torch.randn(*real.shape[:2], width) * real for width in widths)
-    return Problem(
-        case, layer.to(device, dtype), input.to(device, dtype), d_output.to(device, dtype), lengths
-    )
+        streaming = case.form == "dense" and case.steps == 1
+        shape = (len(layer.all_weights), case.batch, case.hidden)
+        state = [torch.randn(shape) for _ in range(CELL_BY_NAME[case.cell].states * streaming)]
+    input, d_output, *state = (tensor.to(device, dtype) for tensor in (input, d_output, *state))
+    return Problem(case, layer.to(device, dtype), input, d_output, lengths, tuple(state))
 
 
 CASES = (

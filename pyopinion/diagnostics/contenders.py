@@ -14,8 +14,8 @@ from pyopinion.nn.swapping import torch_twin
 
 OURS = "pyopinion"
 
-# (input terms [steps, batch, 3 * hidden], w_hh, b_hh, real [steps, batch, 1] or None, reverse)
-GatedLoop = Callable[[Tensor, Tensor, Tensor, Tensor | None, bool], Tensor]
+# (input terms [steps, batch, 3 * hidden], h0, w_hh, b_hh, real [steps, batch, 1] or None, reverse)
+GatedLoop = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor | None, bool], Tensor]
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Contender:
     to_padded: Callable[[Tensor], Tensor]  # the output, as Problem.d_output is laid out
     leaves: Sequence[Tensor] = ()  # the input and the weights; none if it cannot train
     d_output: Tensor | None = None
+    lingers: float = 0  # seconds for which its idle threads spin, slowing whoever is next
 
     def infer(self) -> Tensor:
         with torch.no_grad():
@@ -42,7 +43,8 @@ def ours(problem: Problem, lengths_on_device: bool = False) -> Contender:
         return _on_packed(OURS, layer, problem)
     lengths = problem.lengths.to(problem.input.device) if lengths_on_device else problem.lengths
     given = lengths if form == "lengths" else None
-    return on_padded(OURS, lambda input: layer(input, lengths=given)[0], layer, problem)
+    hx = _hx(problem)
+    return on_padded(OURS, lambda input: layer(input, hx, lengths=given)[0], layer, problem)
 
 
 def torch_peers(problem: Problem) -> list[Contender]:
@@ -51,12 +53,16 @@ def torch_peers(problem: Problem) -> list[Contender]:
     if case.cell == "gated":
         loops = {"eager loop": gated_loop, "TorchScript loop": _scripted_gated_loop()}
         return [looped(name, loop, problem) for name, loop in loops.items()]
-    twin = torch_twin(problem.layer)
+    twin, hx = torch_twin(problem.layer), _hx(problem)
     peers = [] if case.form == "dense" else [_on_packed("torch.nn packed", twin, problem)]
     if case.form == "dense" or not case.bidirectional:
         name = "torch.nn" if case.form == "dense" else "torch.nn padded"
-        peers.append(on_padded(name, lambda input: twin(input)[0], twin, problem))
+        peers.append(on_padded(name, lambda input: twin(input, hx)[0], twin, problem))
     return peers
+
+
+def _hx(problem: Problem) -> Tensor | tuple[Tensor, ...] | None:
+    return problem.state[0] if len(problem.state) == 1 else problem.state or None
 
 
 def real_steps(problem: Problem) -> Tensor:
@@ -90,10 +96,9 @@ def _on_packed(name: str, layer: torch.nn.Module, problem: Problem) -> Contender
 
 
 def gated_loop(
-    terms: Tensor, w_hh: Tensor, b_hh: Tensor, real: Tensor | None, reverse: bool
+    terms: Tensor, h: Tensor, w_hh: Tensor, b_hh: Tensor, real: Tensor | None, reverse: bool
 ) -> Tensor:
     """What a careful user would write. Only the reverse direction needs to mind the padding."""
-    h = terms.new_zeros((terms.shape[1], w_hh.shape[1]))
     steps = (terms + b_hh).unbind(0)
     outputs: list[Tensor] = []
     for step in range(len(steps)):
@@ -120,16 +125,16 @@ def looped(name: str, loop: GatedLoop, problem: Problem) -> Contender:
     scans, directions = problem.layer.all_weights, 1 + problem.case.bidirectional
     real = None if problem.case.form == "dense" else real_steps(problem)
 
+    zeros = problem.input.new_zeros((len(scans), problem.case.batch, problem.case.hidden))
+    h0 = (problem.state[0] if problem.state else zeros).unbind(0)
+
     def run(values: Tensor) -> Tensor:
         for first in range(0, len(scans), directions):
-            outputs = [
-                loop(
-                    torch.nn.functional.linear(values, w_ih, b_ih), w_hh, b_hh, real, bool(reverse)
-                )
-                for reverse, (w_ih, w_hh, b_ih, b_hh) in enumerate(
-                    scans[first : first + directions]
-                )
-            ]
+            outputs = []
+            for scan in range(first, first + directions):
+                w_ih, w_hh, b_ih, b_hh = scans[scan]
+                terms = torch.nn.functional.linear(values, w_ih, b_ih)
+                outputs.append(loop(terms, h0[scan], w_hh, b_hh, real, scan > first))
             values = torch.cat(outputs, -1) if directions == 2 else outputs[0]
         return values
 

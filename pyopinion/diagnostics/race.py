@@ -14,7 +14,6 @@ from pyopinion.nn.extension import native
 
 # Loose enough for tf32 on one side and for a ReLU that lands on the other side of zero.
 _AGREEMENT = {torch.float64: 1e-8, torch.float32: 2e-2, torch.float16: 5e-2, torch.bfloat16: 2e-1}
-_WARM_UP_CALLS = 3  # TorchScript optimises on its third
 
 
 @dataclass(frozen=True)
@@ -42,26 +41,25 @@ def race(
 ) -> Race:
     """The first contender is ours. Each is timed for about `seconds`; the median block counts."""
     entrants = [contender for contender in contenders if contender.leaves or not training]
-    expected = _answer(entrants[0], training)
-    tolerance = _AGREEMENT[problem.input.dtype]
-    calls: dict[str, Callable[[], object]] = {}
+    expected, tolerance = _answer(entrants[0], training), _AGREEMENT[problem.input.dtype]
+    right, wrong = [], []
     for contender in entrants:
         errors = map(relative_error, _answer(contender, training), expected)
         if all(error <= tolerance for error in errors):
-            calls[contender.name] = contender.train if training else contender.infer
-    if len(calls) < 2:
+            right.append(contender)
+        else:
+            wrong.append(contender.name)
+    if len(right) < 2:
         raise RuntimeError(f"{problem.case}: no peer gives pyopinion's answer")
 
-    device = problem.input.device
-    repeats = {}
-    for name, call in calls.items():
-        once = min(_time(call, 1, device) for _ in range(_WARM_UP_CALLS))
-        repeats[name] = max(1, round(seconds / rounds / once))
-    blocks = [
-        {name: _time(calls[name], repeats[name], device) for name in calls} for _ in range(rounds)
-    ]
-    medians = {name: statistics.median(block[name] for block in blocks) for name in calls}
-    wrong = [contender.name for contender in entrants if contender.name not in calls]
+    blocks: dict[str, list[float]] = {contender.name: [] for contender in right}
+    for _ in range(1 + rounds):
+        for contender in right:
+            call = contender.train if training else contender.infer
+            blocks[contender.name].append(_time(call, seconds / rounds, problem.input.device))
+            time.sleep(contender.lingers)
+    # The first round warms up: TorchScript optimises after its first calls.
+    medians = {name: statistics.median(times[1:]) for name, times in blocks.items()}
     return Race(problem.case, training, medians, wrong)
 
 
@@ -70,14 +68,20 @@ def _answer(contender: Contender, training: bool) -> list[torch.Tensor]:
     return [contender.to_padded(contender.infer()), *(contender.train()[1:] if training else ())]
 
 
-def _time(call: Callable[[], object], repeats: int, device: torch.device) -> float:
+def _time(call: Callable[[], object], seconds: float, device: torch.device) -> float:
+    """Seconds a call. The first wakes threads and fills caches, so it counts only if long."""
     synchronize = torch.get_device_module(device).synchronize
-    synchronize()
-    start = time.perf_counter()
-    for _ in range(repeats):
-        call()
-    synchronize()
-    return (time.perf_counter() - start) / repeats
+
+    def mean_of(repeats: int) -> float:
+        synchronize()
+        start = time.perf_counter()
+        for _ in range(repeats):
+            call()
+        synchronize()
+        return (time.perf_counter() - start) / repeats
+
+    first = mean_of(1)
+    return first if first > seconds else mean_of(max(1, round(seconds / mean_of(1))))
 
 
 def peak_flops() -> float:

@@ -104,10 +104,10 @@ class Results(NamedTuple):
 
     output: Tensor
     h_n: Tensor  # [L * D, B, H]
-    c_n: Tensor  # the same for the LSTM, else [0]
-    # Flat and opaque: at most [backend.saved_size(call)] if `save`, else [0]. Float64 for float64
-    # input and float32 otherwise, and backward leaves it as it was.
-    saved: Tensor
+    c_n: Tensor | None  # the same for the LSTM, else None or empty
+    # Flat and opaque: at most [backend.saved_size(call)] if `save`, else None or empty. It is
+    # float64 for float64 input and float32 otherwise, and backward leaves it as it was.
+    saved: Tensor | None
 
 
 class Gradients(NamedTuple):

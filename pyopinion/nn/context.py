@@ -72,7 +72,7 @@ def is_routine(tensors: Sequence[Any]) -> bool:
 
 
 def backward_needs_torch(gradients: Sequence[Tensor | None]) -> bool:
-    """Whether this backward pass is itself differentiated, or mapped as in a vectorised Jacobian."""
+    """Whether this backward pass is itself differentiated, or mapped as in a Jacobian."""
     if torch.is_grad_enabled() or is_transformed():
         return True
     return any(d is not None and _functorch.is_legacy_batchedtensor(d) for d in gradients)

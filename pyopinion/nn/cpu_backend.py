@@ -7,7 +7,11 @@ from pyopinion.nn.call import Call, Gradients, Results, Wanted
 from pyopinion.nn.cells import CELL_BY_NAME
 from pyopinion.nn.extension import native
 
-_SAVED_VALUES = {name: native.saved_values(cell.kind) for name, cell in CELL_BY_NAME.items()}
+_SAVED_VALUES = {
+    (name, masked): native.saved_values(cell.kind, masked)
+    for name, cell in CELL_BY_NAME.items()
+    for masked in (False, True)
+}
 _SHARING = {
     "tiles": "each thread runs whole tiles of sequences",
     "projection": "few sequences, so threads share the input product and one scans",
@@ -21,17 +25,27 @@ def _dense(tensor: Tensor | None) -> Tensor | None:
 
 def _dense_rows(tensor: Tensor) -> Tensor:
     """The kernels take any strides between rows, but not within them."""
-    return tensor.resolve_neg() if tensor.stride(-1) == 1 else tensor.contiguous().resolve_neg()
+    return (
+        tensor
+        if tensor.stride()[-1] == 1 and not tensor.is_neg()
+        else tensor.contiguous().resolve_neg()
+    )
 
 
 def _readable(call: Call) -> Call:
-    weights = [weight.contiguous().resolve_neg() for weight in call.weights]
+    """The call itself in the usual case, which is checked in bulk because small calls feel it."""
+    tensors = [tensor for tensor in call[2:7] if tensor is not None]
+    tensors += call.weights
+    if all(map(Tensor.is_contiguous, tensors)) and not any(map(Tensor.is_neg, tensors)):
+        input = _dense_rows(call.input)
+        return call if input is call.input else call._replace(input=input)
+    weights = list(map(_dense, call.weights))
     return Call._make((_dense_rows(call.input), weights, *map(_dense, call[2:7]), *call[7:]))
 
 
 def _saved_size(call: Call, tokens: int) -> int:
     """Stack::saved_per_layer in csrc/cpu/stack.h, for every layer."""
-    rows = tokens * (1 + _SAVED_VALUES[call.cell]) + call.batch
+    rows = tokens * (1 + _SAVED_VALUES[call.cell, call.mask is not None]) + call.batch
     return rows * call.layers * call.directions * call.hidden
 
 
@@ -42,8 +56,8 @@ def saved_size(call: Call) -> int:
 def forward(call: Call, save: bool) -> Results:
     call = _readable(call)
     cell, hidden, new = CELL_BY_NAME[call.cell], call.hidden, call.input.new_empty
-    output = new((*call.input.shape[:-1], call.directions * hidden))
-    h_n = new((call.layers * call.directions, call.batch, hidden))
+    output = new(*tuple(call.input.shape)[:-1], call.directions * hidden)
+    h_n = new(len(call.weights) // call.weights_per_scan, call.batch, hidden)
     c_n = torch.empty_like(h_n) if cell.states == 2 else None
     saved = None
     if save:
@@ -52,7 +66,7 @@ def forward(call: Call, save: bool) -> Results:
             tokens = min(tokens, abs(int(call.lengths.sum())))  # bad lengths are refused below
         saved = new(_saved_size(call, tokens))
     native.forward(call, cell.kind, torch.get_num_threads(), output, h_n, c_n, saved)
-    return Results(output, h_n, new(0) if c_n is None else c_n, new(0) if saved is None else saved)
+    return Results(output, h_n, c_n, saved)
 
 
 def backward(
@@ -64,7 +78,7 @@ def backward(
     wanted: Wanted,
 ) -> Gradients:
     call = _readable(call)
-    d_input = call.input.new_empty(call.input.shape) if wanted.input else None
+    d_input = call.input.new_empty(*call.input.shape) if wanted.input else None
     d_h0 = torch.empty_like(call.h0) if wanted.state and call.h0 is not None else None
     d_c0 = torch.empty_like(call.c0) if wanted.state and call.c0 is not None else None
     d_weights: list[Tensor | None] = []

@@ -28,7 +28,8 @@ def run(layer: Call) -> Outputs:
     return _node(layer) if layer.cell in _NODES else reference.run(layer, _scan_node)
 
 
-def _node(layer: Call) -> Outputs:
+def describe_node(layer: Call) -> tuple[str, dict[str, Any], list[Tensor | None]]:
+    """The node's type, its attributes, and its inputs W, R and B."""
     name, order = _NODES[layer.cell]
 
     def stacked(place: int) -> Tensor:
@@ -44,12 +45,17 @@ def _node(layer: Call) -> Outputs:
     if name == "GRU":
         attributes["linear_before_reset"] = 1
     biases = torch.cat([stacked(2), stacked(3)], 1) if layer.bias else None
+    return name, attributes, [stacked(0), stacked(1), biases]
+
+
+def _node(layer: Call) -> Outputs:
+    name, attributes, weights = describe_node(layer)
     lengths = None if layer.lengths is None else layer.lengths.to(torch.int32)
     initial = [layer.h0, layer.c0] if name == "LSTM" else [layer.h0]
     steps, state = layer.input.shape[0], (layer.directions, layer.batch, layer.hidden)
     output, *final = torch.onnx.ops.symbolic_multi_out(
         name,
-        [layer.input, stacked(0), stacked(1), biases, lengths, *initial],
+        [layer.input, *weights, lengths, *initial],
         attributes,
         dtypes=[layer.input.dtype] * (1 + len(initial)),
         shapes=[(steps, *state), *[state] * len(initial)],

@@ -4,14 +4,14 @@ The dispatcher costs more than a small layer does, which is why eager calls go a
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from pyopinion.nn import context, reference
 from pyopinion.nn.backends import BACKENDS
-from pyopinion.nn.call import Call, Outputs, Results, Wanted
+from pyopinion.nn.call import Call, Outputs, Wanted
 from pyopinion.nn.cells import CELL_BY_NAME
 from pyopinion.nn.validation import check_counts
 
@@ -40,11 +40,11 @@ def run_as_op(call: Call) -> Outputs:
     return _outputs(call, torch.ops.pyopinion.stack(*call, save))
 
 
-def _outputs(call: Call, results: Sequence[Tensor]) -> Outputs:
+def _outputs(call: Call, results: Sequence[Any]) -> Outputs:
     return results[0], results[1], results[2] if call.cell == "lstm" else None
 
 
-def _remember(ctx: Any, call: Call, saved: Tensor) -> None:
+def _remember(ctx: Any, call: Call, saved: Tensor | None) -> None:
     ctx.save_for_backward(saved, *call[4:7], *call.differentiable)
     ctx.settings = call[7:]
     ctx.set_materialize_grads(False)
@@ -76,7 +76,7 @@ def _backward(
 ) -> list[Tensor | None]:
     backend = BACKENDS[call.input.device.type]
     if not saved.shape[0]:
-        saved = backend.forward(call, True).saved
+        saved = cast(Tensor, backend.forward(call, True).saved)
     d_output, d_h_n, d_c_n = d_results
     gradients = backend.backward(call, saved, d_output, d_h_n, d_c_n, wanted)
     return [gradients.input, gradients.h0, gradients.c0, *gradients.weights]
@@ -113,10 +113,12 @@ def _stack(*arguments: Any) -> tuple[Tensor, ...]:
     backend = BACKENDS[call.input.device.type]
     with torch.autocast(call.input.device.type, enabled=False):
         results = backend.forward(call, save)
-    used = results.saved.shape[0]
+    output, h_n, c_n, saved = results
+    saved = output.new_empty(0) if saved is None else saved
+    used = saved.shape[0]
     if save and used < (size := backend.saved_size(call)):
-        results.saved.resize_(size)[used:] = 0  # a graph's shapes cannot depend on lengths
-    return tuple(results)
+        saved.resize_(size)[used:] = 0  # a graph's shapes cannot depend on lengths
+    return output, h_n, output.new_empty(0) if c_n is None else c_n, saved
 
 
 def _fake_stack(*arguments: Any) -> tuple[Tensor, ...]:
@@ -125,13 +127,12 @@ def _fake_stack(*arguments: Any) -> tuple[Tensor, ...]:
     states = (call.layers * call.directions, call.batch, call.hidden)
     backend = BACKENDS.get(input.device.type)  # the meta device has none
     size = backend.saved_size(call) if backend is not None and save else 0
-    results = Results(
+    return (
         input.new_empty((*input.shape[:-1], call.directions * call.hidden)),
         input.new_empty(states),
         input.new_empty(states if CELL_BY_NAME[call.cell].states == 2 else 0),
         input.new_empty(size, dtype=torch.promote_types(input.dtype, torch.float32)),
     )
-    return tuple(results)
 
 
 def _computed(call: Call, wanted: Wanted) -> list[Tensor | None]:

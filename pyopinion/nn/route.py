@@ -38,7 +38,7 @@ def run(module: RNNBase, call: Call, w_hr: Sequence[Tensor], dropout: float) -> 
         # The binding checks everything in a tenth of Python's time, so Python only explains.
         try:
             return ops.run_directly(call)
-        except (ValueError, TypeError, RuntimeError, IndexError) as error:
+        except Exception as error:
             fault = error
         prepare(module, call, w_hr)
         raise fault

@@ -48,7 +48,8 @@ import sys, torch
 before = set(sys.modules)
 from pyopinion.nn.extension import native
 added = set(sys.modules) - before
-print(native.instruction_set(), {name.split('.')[0] for name in added} - sys.stdlib_module_names - {'torch'})
+packages = {name.split('.')[0] for name in added} - sys.stdlib_module_names
+print(native.instruction_set(), packages - {'torch'})
 print([name for name in added if name.startswith(('torch._dynamo', 'pyopinion.text'))])
 """
     assert python(code, PYOPINION_ISA="baseline").stdout == "baseline {'pyopinion'}\n[]\n"

@@ -17,7 +17,6 @@ from layers import (
     pack,
     tensors_in,
 )
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.export import Dim
 
 with_gradients = partial(layers.with_gradients, retain_graph=False)  # compiled graphs run once
@@ -29,6 +28,8 @@ every_variant = pytest.mark.parametrize(("cell", "options"), VARIANTS)
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
     torch.compiler.reset()
+    yield
+    torch.compiler.set_stance("default")
 
 
 def random_lengths(steps, batch, least=0):
@@ -38,26 +39,24 @@ def random_lengths(steps, batch, least=0):
 @every_variant
 def test_compile_makes_one_graph_for_all_lengths(device, cell, options):
     layer = make_layer(cell, device, batch_first=True, **options)
-    counter = CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(layer, backend=counter, fullgraph=True, dynamic=True)
+    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True, dynamic=True)
     for steps, batch in ((7, 5), (11, 6), (2, 9)):
         input, lengths = make_input(layer, steps, batch), random_lengths(steps, batch)
         runs = (module(input, lengths=lengths) for module in (compiled, layer))
         assert_same(*(with_gradients(results, input, *layer.parameters()) for results in runs))
-    assert counter.frame_count == 1
+        torch.compiler.set_stance("fail_on_recompile")
 
 
 @pytest.mark.parametrize("in_order", [False, True])
 def test_compile_takes_packed_input(device, in_order):
     layer = make_layer("lstm", device)
-    counter = CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(layer, backend=counter, fullgraph=True, dynamic=True)
+    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True, dynamic=True)
     for lengths in ([7, 5, 5, 2, 1], [9, 8, 3, 3, 2, 2]):
         packed = pack(
             make_input(layer, lengths[0], len(lengths)).detach(), lengths, enforce_sorted=in_order
         )
         assert_same(*(with_gradients(m(packed), *layer.parameters()) for m in (compiled, layer)))
-    assert counter.frame_count == 1
+        torch.compiler.set_stance("fail_on_recompile")
 
 
 def test_inductor_with_dropout_and_autocast(device):

@@ -1,0 +1,149 @@
+"""Races the layers against every CPU peer, and writes the figures as JSON.
+
+python benchmarks/layer_race.py --threads 2 --json table.json     the fixed cases
+python benchmarks/layer_race.py --fresh 50                        shapes drawn for this run
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import random
+import re
+import statistics
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+from layer_runtimes import runtime_peers
+
+from pyopinion.diagnostics.cases import CASES, Case, fresh_cases, make_problem
+from pyopinion.diagnostics.contenders import OURS, ours, torch_peers
+from pyopinion.diagnostics.race import peak_flops, race
+from pyopinion.diagnostics.report import format_race
+from pyopinion.nn.extension import native
+
+
+def peak_bytes(case: Case, name: str, training: bool, threads: int) -> int:
+    """The rise in resident memory during one contender's call, on Linux with glibc."""
+    torch.set_num_threads(threads)
+    problem = make_problem(case)
+    (contender,) = (entry for entry in (ours(problem), *torch_peers(problem)) if entry.name == name)
+    call = contender.train if training else contender.infer
+
+    def status(field: str) -> int:
+        return (
+            int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
+        )
+
+    def measure() -> int:
+        torch.ones(1 << 16).sum()  # starts this thread's OpenMP team
+        Path("/proc/self/clear_refs").write_text("5")
+        before = status("VmRSS")
+        _held = call()
+        return status("VmHWM") - before
+
+    call()
+    with ThreadPoolExecutor(1) as pool:  # a new thread, so that what ours keeps for reuse counts
+        return pool.submit(measure).result()
+
+
+def memory_meter() -> ProcessPoolExecutor:
+    """A process whose allocator hands freed memory straight back, and so hides nothing."""
+    os.environ.update(
+        MALLOC_MMAP_THRESHOLD_="4096", MALLOC_TRIM_THRESHOLD_="0", MKL_DISABLE_FAST_MM="1"
+    )
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def measure_case(
+    case: Case, peak: float, meter: ProcessPoolExecutor, args: argparse.Namespace
+) -> list[dict[str, Any]]:
+    problem = make_problem(case)
+    in_torch = torch_peers(problem)
+    rows = []
+    for training in (True, False):
+        contenders = [ours(problem), *in_torch, *([] if training else runtime_peers(problem))]
+        result = race(problem, contenders, training, args.seconds, args.rounds)
+        best_torch = min(
+            (entry.name for entry in in_torch if entry.name in result.seconds),
+            key=result.seconds.get,
+        )
+        memory = [
+            meter.submit(peak_bytes, case, name, training, args.threads).result()
+            for name in (OURS, best_torch)
+        ]
+        flops = case.operations(training) / result.seconds[OURS]
+        rows.append(
+            {
+                "case": str(case),
+                "mode": "training" if training else "inference",
+                "seconds": result.seconds,
+                "wrong_answer": result.wrong,
+                "best_peer": result.best_peer,
+                "speedup": result.speedup,
+                "speedup_over_torch": result.seconds[best_torch] / result.seconds[OURS],
+                "gflops": flops / 1e9,
+                "share_of_peak": flops / peak,
+                "peak_bytes": memory[0],
+                "torch_peak_bytes": memory[1],
+            }
+        )
+        megabytes = f"{memory[0] / 1e6:.1f} MB to torch's {memory[1] / 1e6:.1f}"
+        print(f"{format_race(result):104}{flops / peak:4.0%} of peak, {megabytes}", flush=True)
+    return rows
+
+
+def summarise(rows: list[dict[str, Any]]) -> None:
+    for mode in ("training", "inference"):
+        chosen = [row for row in rows if row["mode"] == mode]
+        mean = statistics.geometric_mean(row["speedup"] for row in chosen)
+        print(f"\n{mode}: geometric mean {mean:.2f}x the fastest peer")
+        for key, peer in (("speedup", "any peer"), ("speedup_over_torch", "torch")):
+            worst = sorted(chosen, key=lambda row: row[key])[:3]
+            print(
+                f"  worst against {peer}: "
+                + "; ".join(f"{row['case']} {row[key]:.2f}x" for row in worst)
+            )
+        heavier = [row["case"] for row in chosen if row["peak_bytes"] > row["torch_peak_bytes"]]
+        print(f"  more memory than torch: {'; '.join(heavier) or 'none'}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument(
+        "--fresh", type=int, metavar="N", help="N random shapes, not the fixed ones"
+    )
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="to redraw a run")
+    parser.add_argument(
+        "--seconds", type=float, default=0.3, help="for each contender in each race"
+    )
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--json", type=Path)
+    args = parser.parse_args()
+
+    torch.set_num_threads(args.threads)
+    peak = peak_flops()
+    run = {
+        "torch": torch.__version__,
+        "instruction_set": native.instruction_set(),
+        "threads": args.threads,
+        "peak_gflops": peak / 1e9,
+    }
+    if args.fresh:
+        run["seed"] = args.seed
+    print(run)
+    cases = fresh_cases(args.fresh, args.seed) if args.fresh else CASES
+    with memory_meter() as meter:
+        rows = [row for case in cases for row in measure_case(case, peak, meter, args)]
+    summarise(rows)
+    if args.json:
+        args.json.write_text(json.dumps({**run, "rows": rows}, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()
