@@ -1,4 +1,4 @@
-pyopinion_add_module(_cpu csrc/cpu/module.cpp csrc/cpu/forward.cpp csrc/cpu/backward.cpp)
+pyopinion_add_module(_cpu csrc/cpu/module.cpp csrc/cpu/engine.cpp)
 
 # The loader resolves the OpenMP runtime to the one that torch has already loaded.
 find_package(OpenMP COMPONENTS CXX)

@@ -81,13 +81,14 @@ class CheckedCall {
       : input_(input),
         layout_(layout_of(call, input)),
         stack{kernels<T>(),
-              layout_,
+              &layout_,
               scratch_,
               CellKind(kind),
               shape_of(CellKind(kind), !field(call, kMask).is_none()),
               0,
               field(call, kDirections).cast<int>(),
-              std::max(threads, 1),
+              std::clamp(threads, 1, kMostThreads),
+              layout_.batch(),
               input.size(-1),
               0,
               field(call, kProjected).cast<bool>(),
@@ -137,7 +138,8 @@ class CheckedCall {
   }
 
   T* saved(const TensorView& view) const {
-    if (view && view.elements() < stack.layers * stack.saved_per_layer()) view.fail("is too small");
+    if (view && view.elements() < kSavedHeader + stack.layers * stack.saved_per_layer())
+      view.fail("is too small");
     return fresh<T>(view);
   }
 

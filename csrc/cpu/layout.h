@@ -49,11 +49,18 @@ class Layout {
     return layout;
   }
 
+  // Some ranks of `whole`, with their tokens numbered anew. It does not know the caller's tensors.
+  Layout(const Layout& whole, Range ranks) : Layout(whole.form_, 0, ranks.size()) {
+    for (int64_t rank = 0; rank < batch(); ++rank) length_[rank] = whole.length(ranks.first + rank);
+    rank_by_length(whole.steps());
+    std::copy_n(whole.sequence_.begin() + ranks.first, batch(), sequence_.begin());
+  }
+
   int64_t batch() const { return sequence_.size(); }
   int64_t steps() const { return first_token_.size() - 1; }
   int64_t tokens() const { return first_token_.back(); }
   int64_t sequence(int64_t rank) const { return sequence_[rank]; }
-  int64_t length(int64_t rank) const { return length_[sequence_[rank]]; }
+  int64_t length(int64_t rank) const { return length_by_rank_[rank]; }
   int64_t token(int64_t step, int64_t rank) const { return first_token_[step] + rank; }
   int64_t alive(int64_t step) const { return first_token_[step + 1] - first_token_[step]; }
 
@@ -115,12 +122,14 @@ class Layout {
     first_token_.resize(longest + 1);
     std::partial_sum(longer.begin(), longer.end() - 1, first_token_.begin() + 1);
     for (int64_t b = 0; b < batch(); ++b) sequence_[longer[length_[b]]++] = b;
+    for (const int64_t b : sequence_) length_by_rank_.push_back(length_[b]);
   }
 
   Form form_;
-  int64_t rows_;                      // of the caller's tensors, padding included
-  std::vector<int64_t> length_;       // by sequence
-  std::vector<int64_t> sequence_;     // by rank
+  int64_t rows_;                   // of the caller's tensors, padding included
+  std::vector<int64_t> length_;    // by sequence
+  std::vector<int64_t> sequence_;  // by rank
+  std::vector<int64_t> length_by_rank_;
   std::vector<int64_t> first_token_;  // by step, and one past the last
 };
 

@@ -14,11 +14,12 @@ void forward(const py::tuple& call, int kind, int threads, py::handle output, py
   with_call(call, kind, threads, [&](auto& checked, auto element) {
     const ForwardBuffers<decltype(element)> buffers{
         {checked.states(field(call, kH0), "h0"), checked.states(field(call, kC0), "c0")},
-        checked.sequences(TensorView(output, "output").required(), checked.stack.output_width()),
         {checked.states(h_n, "h_n"), checked.states(c_n, "c_n")},
         checked.saved(TensorView(saved, "saved"))};
+    auto* const target =
+        checked.sequences(TensorView(output, "output").required(), checked.stack.output_width());
     const py::gil_scoped_release release;
-    run_forward(checked.stack, buffers);
+    run_forward(checked.stack, target, buffers);
   });
 }
 
@@ -31,12 +32,12 @@ void backward(const py::tuple& call, int kind, int threads, py::handle saved, py
         checked.saved(TensorView(saved, "saved").required()),
         checked.by_token(TensorView(d_output, "d_output"), checked.stack.output_width()),
         {checked.states(d_h_n, "d_h_n"), checked.states(d_c_n, "d_c_n")},
-        checked.sequences(TensorView(d_input, "d_input"), checked.stack.features),
         {checked.states(d_h0, "d_h0"), checked.states(d_c0, "d_c0")},
         {}};
     if (!d_weights.empty()) buffers.d_parameters = checked.template parameters<T>(d_weights);
+    T* const target = checked.sequences(TensorView(d_input, "d_input"), checked.stack.features);
     const py::gil_scoped_release release;
-    run_backward(checked.stack, buffers);
+    run_backward(checked.stack, target, buffers);
   });
 }
 
@@ -84,7 +85,8 @@ py::tuple plan(const py::tuple& call, int kind, int threads) {
     constexpr const char* kNames[] = {"tiles", "projection", "units"};
     const int used = useful_threads(checked.stack);
     const Plan chosen = plan_scan(checked.stack, checked.stack.widest_input(), used);
-    return py::make_tuple(used, kNames[static_cast<int>(chosen.sharing)], chosen.tiles.size());
+    const bool in_parts = plan_parts(checked.stack, used) > 1;
+    return py::make_tuple(used, in_parts ? "parts" : kNames[static_cast<int>(chosen.sharing)]);
   });
 }
 
@@ -108,6 +110,7 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("linear", linear);
   module.def("linear_backward", linear_backward);
   module.def("plan", plan);
+  module.attr("SAVED_HEADER") = kSavedHeader;
   module.def("burn", burn);
   module.def("saved_values", [](int kind, bool masked) {
     return shape_of(pyopinion::CellKind(kind), masked).saved;

@@ -31,13 +31,17 @@ struct Plan {
   Sharing sharing = Sharing::kTiles;
   std::vector<Tile> tiles;  // longest first
   int64_t widest_tile = 0;
+  double cost = 0;  // of one layer, if there are several threads
 };
 
 // Costs are in vector multiply-adds, of which a core does two a cycle.
 namespace cost {
 constexpr double kCellPerGate = 24;      // for a vector of units
-constexpr double kSharedStep = 5000;     // two barriers, and the state crossing between cores
+constexpr double kSharedStep = 8000;     // two barriers, and the state crossing between cores
 constexpr double kWorthAThread = 60000;  // waking it, and its barriers
+constexpr double kCrossingLine = 80;     // a cache line that one core writes and another reads
+constexpr double kPartRows =
+    32;  // packing a part's own weights and adding its gradients, in tokens
 constexpr int64_t kTileSequences = 96;
 
 // With fewer rows than this, a step waits for its weights to arrive from L1, L2 or beyond.
@@ -52,7 +56,7 @@ inline int threads_for(double work, int most) {
 
 // About `count` tiles with equal numbers of tokens.
 inline Plan cut_into_tiles(const Layout& layout, int64_t count, Sharing sharing) {
-  Plan plan{sharing, {}, 0};
+  Plan plan{sharing, {}, 0, 0};
   for (int64_t rank = 0, left = layout.tokens(); rank < layout.batch(); --count) {
     Tile tile{{rank, rank}, layout.length(rank), 0};
     do {
@@ -71,46 +75,75 @@ template <class T>
 int useful_threads(const Stack<T>& stack) {
   const double vectors = divide_up(stack.gate_width(), stack.kernels.lanes) * stack.directions;
   const double per_token = vectors * (stack.widest_input() + stack.hidden + cost::kCellPerGate);
-  const double passes = stack.layout.tokens() + 2.0 * stack.layout.steps() + 2;
+  const double passes = stack.layout->tokens() + 2.0 * stack.layout->steps() + 2;
   return cost::threads_for(per_token * passes, stack.threads);
 }
 
-// `input_width` is the depth of the product that precedes each step: 0 if there is none.
+// What one direction of one layer costs on a tile.
+struct LayerCost {
+  // `input_width` is the depth of the product that precedes each step: 0 if there is none.
+  template <class T>
+  LayerCost(const Stack<T>& stack, int64_t input_width)
+      : vectors(divide_up(stack.gate_width(), stack.kernels.lanes)),
+        input_width(input_width),
+        hidden(stack.hidden),
+        weight_bytes(stack.gate_width() * stack.hidden * sizeof(T)) {}
+
+  double projection(const Tile& tile) const { return vectors * input_width * tile.tokens; }
+
+  double scan(const Tile& tile, int sharers = 1) const {
+    const double rows =
+        std::max<double>(tile.tokens, tile.steps * cost::least_rows(weight_bytes / sharers));
+    return vectors * (hidden * rows + cost::kCellPerGate * tile.tokens) / sharers;
+  }
+
+  double vectors, input_width, hidden, weight_bytes;
+};
+
 template <class T>
 Plan plan_scan(const Stack<T>& stack, int64_t input_width, int threads) {
-  const Layout& layout = stack.layout;
+  const Layout& layout = *stack.layout;
   const int64_t needed = divide_up(layout.batch(), cost::kTileSequences);
   const int64_t even = threads / std::gcd(threads, stack.directions);
   Plan apart = cut_into_tiles(layout, round_up(needed, even), Sharing::kTiles);
   if (threads == 1) return apart;
 
-  const double vectors = divide_up(stack.gate_width(), stack.kernels.lanes);
-  const double weight_bytes = stack.gate_width() * stack.hidden * sizeof(T);
-  const auto projection = [&](const Tile& tile) { return vectors * input_width * tile.tokens; };
-  const auto scan = [&](const Tile& tile, int sharers) {
-    const double rows =
-        std::max<double>(tile.tokens, tile.steps * cost::least_rows(weight_bytes / sharers));
-    return vectors * (stack.hidden * rows + cost::kCellPerGate * tile.tokens) / sharers;
-  };
-
-  double total = 0, longest = 0;
+  const LayerCost layer(stack, input_width);
+  double total = 0;
   for (const Tile& tile : apart.tiles) {
-    const double work = projection(tile) + scan(tile, 1);
+    const double work = layer.projection(tile) + layer.scan(tile);
     total += work * stack.directions;
-    longest = std::max(longest, work);
+    apart.cost = std::max({apart.cost, work, total / threads});
   }
-  const double apart_cost = std::max(longest, total / threads);
 
   Plan together = cut_into_tiles(layout, needed, Sharing::kUnits);
   double projections = 0, alone = 0, shared = 0;
   for (const Tile& tile : together.tiles) {
-    projections += projection(tile) / threads + cost::kSharedStep;
-    alone += scan(tile, 1);
-    shared += scan(tile, threads) + tile.steps * cost::kSharedStep;
+    projections += layer.projection(tile) / threads + cost::kSharedStep;
+    alone += layer.scan(tile);
+    shared += layer.scan(tile, threads) + tile.steps * cost::kSharedStep;
   }
   if (alone < shared) together.sharing = Sharing::kProjection;
-  const double together_cost = (projections + std::min(alone, shared)) * stack.directions;
-  return together_cost * 1.15 < apart_cost ? together : apart;
+  together.cost = (projections + std::min(alone, shared)) * stack.directions;
+  return together.cost * 1.15 < apart.cost ? together : apart;
+}
+
+// The number of independent parts to cut the batch into (see parts.h): 1, or one for each thread.
+template <class T>
+int plan_parts(const Stack<T>& stack, int threads) {
+  const Layout& layout = *stack.layout;
+  if (threads == 1 || layout.batch() < threads) return 1;
+  const LayerCost layer(stack, stack.widest_input());
+  double slowest = 0;
+  for (const Tile& tile : cut_into_tiles(layout, threads, Sharing::kTiles).tiles) {
+    slowest = std::max(slowest, layer.projection(tile) + layer.scan(tile));
+  }
+  const double own_weights = layer.vectors * (layer.input_width + layer.hidden) * cost::kPartRows;
+  const double lines = divide_up(stack.hidden * sizeof(T), kCacheLine) + 1;
+  const double crossing =
+      lines * stack.directions * layout.tokens() * cost::kCrossingLine / threads;
+  const double whole = plan_scan(stack, stack.widest_input(), threads).cost + crossing;
+  return (slowest + own_weights) * stack.directions * 1.03 < whole ? threads : 1;
 }
 
 // The team that packs one direction's weights: if it can be, the threads that will read them.

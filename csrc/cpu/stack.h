@@ -32,11 +32,12 @@ struct Parameters {
 template <class T>
 struct Stack {
   const Kernels<T>& kernels;
-  const Layout& layout;
+  const Layout* layout;
   Scratch& scratch;
   CellKind kind;
   CellShape cell;
   int layers, directions, threads;
+  int64_t batch;  // the caller's, of which the layout may be a part
   int64_t features, hidden;
   bool projected;
   Rows<const T> input;                          // by token
@@ -57,13 +58,13 @@ struct Stack {
 
   // Where a sequence's vector starts in a tensor of states, [L * D, batch, H].
   int64_t state_offset(int layer, int direction, int64_t rank) const {
-    return ((layer * directions + direction) * layout.batch() + layout.sequence(rank)) * hidden;
+    return ((layer * directions + direction) * batch + layout->sequence(rank)) * hidden;
   }
 
   // What forward keeps of each layer: its output by token, then its initial states by rank as
   // further rows, then each direction's saved values by token.
   int64_t saved_per_layer() const {
-    return (layout.tokens() * (1 + cell.saved) + layout.batch()) * output_width();
+    return (layout->tokens() * (1 + cell.saved) + layout->batch()) * output_width();
   }
   template <class Saved>
   Rows<Saved> saved_output(Saved* saved, int layer) const {
@@ -73,17 +74,21 @@ struct Stack {
   Rows<Saved> saved_values(Saved* saved, int layer, int direction) const {
     if (!saved || !cell.saved) return {};
     const int64_t width = cell.saved * hidden;
-    Saved* const values = saved_output(saved, layer)[layout.tokens() + layout.batch()];
-    return {values + direction * layout.tokens() * width, width};
+    Saved* const values = saved_output(saved, layer)[layout->tokens() + layout->batch()];
+    return {values + direction * layout->tokens() * width, width};
   }
 };
+
+// `saved` opens with the number of parts that forward used, since backward may get other threads.
+constexpr int64_t kSavedHeader = 16;  // elements: a cache line or two
+constexpr int kMostThreads = 1024;
 
 template <class T>
 struct ForwardBuffers {
   const T* initial[2];  // h0 and c0, optional
-  T* output;            // contiguous, in the caller's layout
   T* final[2];          // h_n, and the LSTM's c_n
-  T* saved;             // [L * saved_per_layer], optional
+  T* saved;             // [kSavedHeader + L * saved_per_layer], optional
+  Rows<T> output = {};  // by token; set by run_forward
 };
 
 template <class T>
@@ -91,15 +96,16 @@ struct BackwardBuffers {
   const T* saved;
   Rows<const T> d_output;                   // by token, optional
   const T* d_final[2];                      // optional
-  T* d_input;                               // contiguous, in the caller's layout, optional
   T* d_initial[2];                          // optional
   std::vector<Parameters<T>> d_parameters;  // [L * D], or empty
+  Rows<T> d_input = {};                     // by token; set by run_backward
 };
 
+// `output` and the optional `d_input` are contiguous, in the caller's layout.
 template <class T>
-void run_forward(const Stack<T>& stack, const ForwardBuffers<T>& buffers);
+void run_forward(const Stack<T>& stack, T* output, ForwardBuffers<T> buffers);
 
 template <class T>
-void run_backward(const Stack<T>& stack, const BackwardBuffers<T>& buffers);
+void run_backward(const Stack<T>& stack, T* d_input, BackwardBuffers<T> buffers);
 
 }  // namespace pyopinion::cpu

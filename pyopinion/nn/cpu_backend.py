@@ -13,7 +13,8 @@ _SAVED_VALUES = {
     for masked in (False, True)
 }
 _SHARING = {
-    "tiles": "each thread runs whole tiles of sequences",
+    "parts": "a large batch, so each thread runs the whole stack on its own part",
+    "tiles": "in each layer, each thread runs whole tiles of sequences in one direction",
     "projection": "few sequences, so threads share the input product and one scans",
     "units": "few sequences in a wide layer, so threads share each step's units",
 }
@@ -46,7 +47,7 @@ def _readable(call: Call) -> Call:
 def _saved_size(call: Call, tokens: int) -> int:
     """Stack::saved_per_layer in csrc/cpu/stack.h, for every layer."""
     rows = tokens * (1 + _SAVED_VALUES[call.cell, call.mask is not None]) + call.batch
-    return rows * call.layers * call.directions * call.hidden
+    return native.SAVED_HEADER + rows * call.layers * call.directions * call.hidden
 
 
 def saved_size(call: Call) -> int:
@@ -113,7 +114,7 @@ def prefers_cudnn(call: Call) -> str | None:
 
 def describe(call: Call) -> str:
     kind = CELL_BY_NAME[call.cell].kind
-    threads, sharing, _ = native.plan(_readable(call), kind, torch.get_num_threads())
+    threads, sharing = native.plan(_readable(call), kind, torch.get_num_threads())
     reason = _SHARING[sharing]
     if threads == 1:
         reason = "torch has one thread" if torch.get_num_threads() == 1 else "too small to share"

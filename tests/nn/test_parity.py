@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from layers import (
     CELLS,
+    assert_same,
     every_cell,
     make_input,
     make_layer,
@@ -74,7 +75,8 @@ def test_calls_too_short_to_pack_weights(kernels, cell, lengths, dtype):
 @pytest.mark.parametrize(
     ("sharing", "features", "hidden", "lengths"),
     [
-        ("tiles", 9, 33, [1 + index % 7 for index in range(300)]),
+        ("parts", 9, 13, [index % 17 for index in range(300)]),
+        ("tiles", 200, 63, [1 + index % 2 for index in range(24)]),
         ("projection", 600, 12, [330]),
         ("units", 20, 530, [9, 0, 4]),
     ],
@@ -84,11 +86,28 @@ def test_every_way_of_sharing_threads(
 ):
     set_threads(threads)
     layer = make_layer(
-        cell, "cpu", features, hidden, bidirectional=sharing == "tiles", recurrent_dropout=0.2
+        cell,
+        "cpu",
+        features,
+        hidden,
+        bidirectional=sharing in ("parts", "tiles"),
+        recurrent_dropout=0.2,
     )
     call = padded_call(layer, lengths)
-    assert native.plan(call, CELL_BY_NAME[cell].kind, threads)[:2] == (threads, sharing)
+    assert native.plan(call, CELL_BY_NAME[cell].kind, threads) == (threads, sharing)
     assert_parity(layer, call)
+
+
+@every_cell
+@pytest.mark.parametrize("threads", [(3, 1), (1, 3), (2, 3)])
+def test_threads_may_change_between_forward_and_backward(set_threads, cell, threads):
+    layer = make_layer(cell, hidden=13)
+    input = pack(make_input(layer, 16, 300), [1 + index % 16 for index in range(300)])
+    set_threads(threads[0])
+    results = layer(input)
+    set_threads(threads[1])
+    leaves = [input, *layer.parameters()]
+    assert_same(with_gradients(results, leaves), with_gradients(layer(input), leaves))
 
 
 @settings(max_examples=120)

@@ -1,5 +1,7 @@
-// The forward pass of a whole stack, in one parallel region. A tile projects a few steps' input at
+// The forward pass of a whole stack. A tile projects a few steps' input at
 // a time, so that the projection never leaves the cache and needs no buffer of the batch's size.
+#pragma once
+
 #include <atomic>
 #include <vector>
 
@@ -8,18 +10,17 @@
 #include "csrc/cpu/tile_state.h"
 
 namespace pyopinion::cpu {
-namespace {
 
 constexpr int64_t kProjectedTokens = 144;  // at a time, unless one step has more
 
 template <class T>
 class Forward {
  public:
-  Forward(const Stack<T>& stack, const ForwardBuffers<T>& buffers)
+  Forward(const Stack<T>& stack, const ForwardBuffers<T>& buffers, int threads)
       : stack_(stack),
-        layout_(stack.layout),
+        layout_(*stack.layout),
         buffers_(buffers),
-        threads_(useful_threads(stack)),
+        threads_(threads),
         plan_(plan_scan(stack, stack.widest_input(), threads_)),
         chunk_(std::min(layout_.tokens(), std::max(kProjectedTokens, plan_.widest_tile))),
         taken_(stack.layers) {
@@ -42,29 +43,26 @@ class Forward {
       packed_hh_[direction] = many_products ? take_packed(stack.hidden) : nullptr;
     }
 
-    output_ = layout_.by_token(buffers.output, stack.output_width(), scratch);
     for (int layer = 0; !buffers.saved && layer < std::min(2, stack.layers - 1); ++layer) {
       between_[layer] = scratch.take<T>(layout_.tokens() * stack.output_width());
     }
   }
 
-  void run() {
-    run_in_parallel(threads_, [&](Team team) {
-      layout_.clear_padding(team, buffers_.output, stack_.output_width());
-      for (int layer = 0; layer < stack_.layers; ++layer) {
-        if (layer > 0) team.wait();
-        pack_directions(team, plan_, stack_.directions, [&](int direction, Team packers) {
-          if (stack_.projects(layer)) input_weights(layer, direction).pack(packers);
-          recurrent_weights(layer, direction).pack(packers);
-        });
-        if (packed_ih_[0] || packed_hh_[0]) team.wait();
-        scan_tiles(team, plan_, stack_.directions, taken_[layer],
-                   [&](const Tile& tile, int direction, Team sharers, int workspace) {
-                     scan(sharers, tile, layer, direction, workspaces_[workspace],
-                          indices_[team.rank]);
-                   });
-      }
-    });
+  // The team has at most the threads that the constructor was told of.
+  void run(Team team) {
+    for (int layer = 0; layer < stack_.layers; ++layer) {
+      if (layer > 0) team.wait();
+      pack_directions(team, plan_, stack_.directions, [&](int direction, Team packers) {
+        if (stack_.projects(layer)) input_weights(layer, direction).pack(packers);
+        recurrent_weights(layer, direction).pack(packers);
+      });
+      if (packed_ih_[0] || packed_hh_[0]) team.wait();
+      scan_tiles(team, plan_, stack_.directions, taken_[layer],
+                 [&](const Tile& tile, int direction, Team sharers, int workspace) {
+                   scan(sharers, tile, layer, direction, workspaces_[workspace],
+                        indices_[team.rank]);
+                 });
+    }
   }
 
  private:
@@ -92,7 +90,7 @@ class Forward {
   }
 
   Rows<T> output_of(int layer) const {
-    if (layer == stack_.layers - 1) return output_;
+    if (layer == stack_.layers - 1) return buffers_.output;
     if (buffers_.saved) return stack_.saved_output(buffers_.saved, layer);
     return {between_[layer % 2], stack_.output_width()};
   }
@@ -171,7 +169,7 @@ class Forward {
 
   const Stack<T>& stack_;
   const Layout& layout_;
-  const ForwardBuffers<T>& buffers_;
+  const ForwardBuffers<T> buffers_;
   const int threads_;
   const Plan plan_;
   const int64_t chunk_;                      // tokens
@@ -180,17 +178,6 @@ class Forward {
   std::vector<int64_t*> indices_;              // by thread
   T *packed_ih_[2] = {}, *packed_hh_[2] = {};  // by direction; null if left unpacked
   T* between_[2] = {};                         // layers' outputs in turn, when none is saved
-  Rows<T> output_;
 };
-
-}  // namespace
-
-template <class T>
-void run_forward(const Stack<T>& stack, const ForwardBuffers<T>& buffers) {
-  Forward<T>(stack, buffers).run();
-}
-
-template void run_forward(const Stack<float>&, const ForwardBuffers<float>&);
-template void run_forward(const Stack<double>&, const ForwardBuffers<double>&);
 
 }  // namespace pyopinion::cpu

@@ -1,5 +1,7 @@
-// The backward pass of a whole stack, in one parallel region. For each layer from the top, a scan
+// The backward pass of a whole stack. For each layer from the top, a scan
 // yields the gradients of every token's input and recurrent terms, and large products follow.
+#pragma once
+
 #include <atomic>
 #include <vector>
 
@@ -9,16 +11,15 @@
 #include "csrc/cpu/weight_gradient.h"
 
 namespace pyopinion::cpu {
-namespace {
 
 template <class T>
 class Backward {
  public:
-  Backward(const Stack<T>& stack, const BackwardBuffers<T>& buffers)
+  Backward(const Stack<T>& stack, const BackwardBuffers<T>& buffers, int threads)
       : stack_(stack),
-        layout_(stack.layout),
+        layout_(*stack.layout),
         buffers_(buffers),
-        threads_(useful_threads(stack)),
+        threads_(threads),
         plan_(plan_scan(stack, 0, threads_)),
         packs_(layout_.tokens() >= kRowsWorthPacking || layout_.steps() >= kStepsWorthPacking),
         taken_(stack.layers) {
@@ -38,7 +39,6 @@ class Backward {
       packed_hh_[direction] = take_packed(stack.hidden);
       if (!buffers.d_parameters.empty()) previous_[direction] = index_previous_states(direction);
     }
-    d_input_ = layout_.by_token(buffers.d_input, stack.features, scratch);
     if (stack.layers > 1) d_between_ = take_by_token(stack.output_width());
     for (int direction = 0; direction < stack.directions; ++direction) {
       dx_[direction] = take_by_token(stack.gate_width());
@@ -47,32 +47,32 @@ class Backward {
     }
   }
 
-  void run() {
-    run_in_parallel(threads_, [&](Team team) {
-      layout_.clear_padding(team, buffers_.d_input, stack_.features);
-      for (int layer = stack_.layers - 1; layer >= 0; --layer) {
-        pack_directions(team, plan_, stack_.directions, [&](int direction, Team packers) {
-          recurrent_weights(layer, direction).pack(packers);
-          if (stack_.projects(layer) && d_input_wanted(layer))
-            input_weights(layer, direction).pack(packers);
-        });
-        team.wait();
-        scan_tiles(team, plan_, stack_.directions, taken_[layer],
-                   [&](const Tile& tile, int direction, Team sharers, int workspace) {
-                     if (plan_.sharing != Sharing::kUnits && sharers.rank > 0) return;
-                     scan(plan_.sharing == Sharing::kUnits ? sharers : Team{}, tile, layer,
-                          direction, states_[workspace]);
-                   });
-        team.wait();
-        if (!buffers_.d_parameters.empty()) parameter_gradients(team, layer);
-        if (d_input_wanted(layer)) input_gradient(team, layer);
-        if (layer > 0) team.wait();
-      }
-    });
+  // The team has at most the threads that the constructor was told of.
+  void run(Team team) {
+    for (int layer = stack_.layers - 1; layer >= 0; --layer) {
+      pack_directions(team, plan_, stack_.directions, [&](int direction, Team packers) {
+        recurrent_weights(layer, direction).pack(packers);
+        if (stack_.projects(layer) && d_input_wanted(layer))
+          input_weights(layer, direction).pack(packers);
+      });
+      team.wait();
+      scan_tiles(team, plan_, stack_.directions, taken_[layer],
+                 [&](const Tile& tile, int direction, Team sharers, int workspace) {
+                   if (plan_.sharing != Sharing::kUnits && sharers.rank > 0) return;
+                   scan(plan_.sharing == Sharing::kUnits ? sharers : Team{}, tile, layer, direction,
+                        states_[workspace]);
+                 });
+      team.wait();
+      if (!buffers_.d_parameters.empty()) parameter_gradients(team, layer);
+      if (d_input_wanted(layer)) input_gradient(team, layer);
+      if (layer > 0) team.wait();
+    }
   }
 
+  const std::vector<Parameters<T>>& d_parameters() const { return buffers_.d_parameters; }
+
  private:
-  bool d_input_wanted(int layer) const { return layer > 0 || buffers_.d_input; }
+  bool d_input_wanted(int layer) const { return layer > 0 || buffers_.d_input.data; }
 
   T* take_packed(int64_t columns) {
     const int64_t size =
@@ -180,7 +180,7 @@ class Backward {
     const bool by_rows =
         !stack_.projects(layer) || layout_.tokens() >= kRowsWorthAThread * team.size;
     const Range tokens = (by_rows ? team : Team{}).share(layout_.tokens());
-    const Rows<T> target = layer ? d_between_ : d_input_;
+    const Rows<T> target = layer ? d_between_ : buffers_.d_input;
     // Both directions add to a block of rows while it is still in the cache.
     for (int64_t token = tokens.first; token < tokens.end; token += Weights<T>::kBlockRows) {
       const int64_t rows = std::min(Weights<T>::kBlockRows, tokens.end - token);
@@ -201,7 +201,7 @@ class Backward {
 
   const Stack<T>& stack_;
   const Layout& layout_;
-  const BackwardBuffers<T>& buffers_;
+  const BackwardBuffers<T> buffers_;
   const int threads_;
   const Plan plan_;
   const bool packs_;
@@ -213,17 +213,6 @@ class Backward {
   const int64_t* previous_[2] = {};
   Rows<T> dx_[2], dr_[2];
   Rows<T> d_between_;  // of the output of the layer below
-  Rows<T> d_input_;
 };
-
-}  // namespace
-
-template <class T>
-void run_backward(const Stack<T>& stack, const BackwardBuffers<T>& buffers) {
-  Backward<T>(stack, buffers).run();
-}
-
-template void run_backward(const Stack<float>&, const BackwardBuffers<float>&);
-template void run_backward(const Stack<double>&, const BackwardBuffers<double>&);
 
 }  // namespace pyopinion::cpu
