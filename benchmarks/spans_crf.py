@@ -14,7 +14,7 @@ import pycrfsuite
 import torch
 
 from pyopinion.spans import Scores, Sentence
-from pyopinion.spans.decoding import Floats, decode, encode_tags
+from pyopinion.spans.decoding import Floats, Thresholds, decode, encode_tags
 from pyopinion.spans.formats.mpqa import Mpqa
 from pyopinion.spans.metrics import score_tables
 from pyopinion.spans.tokenized import Style, flatten
@@ -87,4 +87,5 @@ class Crf:
 
 def _scores(sentences: list[Sentence], marginals: Floats, thresholds: Floats) -> Scores:
     tokens, gold = flatten(sentences, LABELS, Style())
-    return score_tables(gold, decode(marginals, tokens.lengths, thresholds, True).spans, LABELS)
+    found = decode(marginals, tokens.lengths, Thresholds(thresholds, np.zeros(2)), True)
+    return score_tables(gold, found.spans, LABELS)

@@ -1,4 +1,4 @@
-"""A pytest plugin, `-p cuda_everywhere`, under which any test's CPU tensors meet the CUDA kernels."""
+"""A pytest plugin, `-p cuda_everywhere`, that sends any test's CPU tensors to the CUDA kernels."""
 
 import pytest
 from cuda_host import emulating

@@ -241,10 +241,7 @@ def _backward(
     d_recurrent = trip.new_rows(d_terms.shape) if launcher.splits_gradient else None
     d_weights = _WeightGradients(call, d_terms, d_terms if d_recurrent is None else d_recurrent)
 
-    if d_output is None:
-        d_above = call.input.new_zeros(states.shape[1:])
-    else:
-        d_above = trip.to_rows(d_output)
+    d_above = call.input.new_zeros(states.shape[1:]) if d_output is None else trip.to_rows(d_output)
     for layer in reversed(range(layers)):
         scan(layer, _readable(d_above), d_terms, d_recurrent, values[layer])
         projected = call.projected and layer == 0

@@ -30,7 +30,7 @@ def is_on_host(lengths: Tensor) -> bool:
 
 
 def arrange(call: Call, needs_order: bool) -> Layout:
-    """`needs_order` asks for the sequences longest first even where that costs a sort on the GPU."""
+    """`needs_order` asks for the sequences longest first, even at the cost of a sort on the GPU."""
     input, batch = call.input, call.batch
     dense = Layout(call.rows, batch, input.shape[0], batch)
     if call.batch_sizes is not None:
@@ -54,9 +54,7 @@ def arrange(call: Call, needs_order: bool) -> Layout:
         return Layout(rows, batch, steps, 1, lengths, starts, order, compacted=padded)
 
     if not padded:
-        raise ValueError(
-            f"sequences laid end to end need their lengths on the host, not on {call.lengths.device}"
-        )
+        raise ValueError("sequences laid end to end need their lengths on the host")
     if not needs_order:
         return dense._replace(lengths=call.lengths.contiguous(), has_padding=True)
     lengths, order = call.lengths.contiguous().sort(descending=True, stable=True)

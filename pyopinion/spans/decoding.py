@@ -18,6 +18,18 @@ class Decoded(NamedTuple):
     score: NDArray[np.float64]
     """The mean probability that the span's tokens lie in a span of its label."""
 
+    def above(self, least_scores: Floats) -> "Decoded":
+        """The spans whose score reaches their label's least one."""
+        keep = self.score >= least_scores[self.spans.label]
+        return Decoded(self.spans.where(keep), self.score[keep])
+
+
+class Thresholds(NamedTuple):
+    """For each label: a low bar sets a span's extent, and a higher one decides if it stays."""
+
+    token: Floats
+    span: Floats
+
 
 def encode_tags(spans: SpanTable, tokens: int, labels: int) -> Integers:
     """Targets, [labels, tokens]. A span that starts inside another of its label joins it."""
@@ -30,7 +42,7 @@ def encode_tags(spans: SpanTable, tokens: int, labels: int) -> Integers:
 
 
 def decode(
-    probabilities: Floats, lengths: Integers, thresholds: Floats | None, overlapping: bool
+    probabilities: Floats, lengths: Integers, thresholds: Thresholds | None, overlapping: bool
 ) -> Decoded:
     """Well-formed spans, ordered by label and start, from [labels, tags, tokens] probabilities.
 
@@ -44,10 +56,12 @@ def decode(
     if thresholds is None:
         chosen = np.maximum(begin, inside) > outside
     else:
-        chosen = within > thresholds[:, None]
+        chosen = within > thresholds.token[:, None]
     if not overlapping and labels > 1:
         chosen &= within.argmax(axis=0) == np.arange(labels)[:, None]
     breaks = begin > inside
+    if thresholds is not None:  # much of a B is only the chance that the token before is outside
+        breaks[:, 1:] = begin[:, 1:] - outside[:, :-1] > inside[:, 1:]
     breaks[:, starts_of(lengths)[lengths > 0]] = True
 
     position = np.flatnonzero(chosen)
@@ -55,4 +69,5 @@ def decode(
     size = np.diff(first, append=len(position))
     label, start = np.divmod(position[first], max(tokens, 1))
     score = np.add.reduceat(within.ravel()[position], first, dtype=np.float64) / size
-    return Decoded(SpanTable(start, start + size, label), np.minimum(score, 1.0))
+    found = Decoded(SpanTable(start, start + size, label), np.minimum(score, 1.0))
+    return found if thresholds is None else found.above(thresholds.span)

@@ -3,20 +3,22 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 import torch
 
 from pyopinion.errors import InputError
 from pyopinion.spans.corpus import digest
-from pyopinion.spans.decoding import BEGIN, OUTSIDE, Floats, decode, encode_tags
+from pyopinion.spans.decoding import BEGIN, OUTSIDE, decode, encode_tags
 from pyopinion.spans.encoder import Encoder
 from pyopinion.spans.inputs import Inputs, Sources
-from pyopinion.spans.metrics import Scores, check_labels, check_shared_label, score_tables
+from pyopinion.spans.metrics import check_labels, check_shared_label, score_tables
 from pyopinion.spans.network import Networks
 from pyopinion.spans.recipes import Recipe, schedule
 from pyopinion.spans.table import SpanTable
 from pyopinion.spans.tagger import SpanTagger
+from pyopinion.spans.thresholds import best_thresholds
 from pyopinion.spans.tokenized import Style, flatten, labels_of
 from pyopinion.spans.types import Example
 from pyopinion.spans.words import Spellings, WordVectors
@@ -26,13 +28,13 @@ from pyopinion.training.optimiser import Group
 from pyopinion.training.run import Run
 
 MAX_LABELS = 256
-# Nearest the middle first, since the first of equally good thresholds wins.
-_THRESHOLDS = (0.5, 0.45, 0.55, 0.4, 0.6, 0.35, 0.65, 0.3, 0.7, 0.25, 0.2)
 _MEAN = "mean F1"
 _FEW_UPDATES, _FEW_SPANS = 300, 100
 
 
 class TaggerJob(Job):
+    found: SpanTable  # on dev, by the last `evaluate`
+
     def __init__(
         self,
         train: Sequence[Example],
@@ -83,11 +85,10 @@ class TaggerJob(Job):
     def loss(self, examples: Indices) -> torch.Tensor:
         logits, outputs = self.network(self.train.batch(examples))
         tags = self.tags[:, torch.from_numpy(self.train.positions(examples))]
-        loss = torch.nn.functional.cross_entropy(logits, tags, self.tag_weights, reduction="sum")
         if self.recipe.activation_l2:
-            squares = sum(torch.dot(output.flatten(), output.flatten()) for output in outputs)
-            loss = loss + self.recipe.activation_l2 / 2 * squares
-        return loss
+            for output in outputs:  # one pass, where a term in the loss would take four
+                output.register_hook(partial(torch.add, other=output.detach(), alpha=self.recipe.activation_l2))
+        return torch.nn.functional.cross_entropy(logits, tags, self.tag_weights, reduction="sum")
 
     def divisor(self, batch: Indices) -> float:
         return float(self.train.lengths[batch].sum()) if self.recipe.mean_loss else 1.0
@@ -108,10 +109,12 @@ class TaggerJob(Job):
 
     def evaluate(self) -> dict[str, float]:
         """Proportional F1s. It also sets the thresholds that suit the present weights."""
-        probabilities = self.tagger.probabilities(self.dev)
+        probabilities, lengths = self.tagger.probabilities(self.dev), self.dev.lengths
+        overlapping = self.tagger.overlapping
         if self.recipe.tune_thresholds:
-            self.tagger.thresholds = self._best_thresholds(probabilities)
-        scores = self._score(probabilities, self.tagger.thresholds)
+            self.tagger.thresholds = best_thresholds(probabilities, lengths, overlapping, self.dev_spans)
+        self.found = decode(probabilities, lengths, self.tagger.thresholds, overlapping).spans
+        scores = score_tables(self.dev_spans, self.found, self.labels)
         figures = {f"{label} F1": scores[label].proportional.f1 for label in self.labels}
         return figures | {_MEAN: float(np.mean(list(figures.values())))}
 
@@ -132,9 +135,8 @@ class TaggerJob(Job):
 
     def complaint(self) -> str | None:
         """Why the trained model finds no span of some label, if that is so."""
-        found = self._decode(self.tagger.probabilities(self.dev), self.tagger.thresholds)
         expected = self.dev_spans.label if len(self.dev_spans.label) else range(len(self.labels))
-        missed = sorted(set(expected) - set(found.label))
+        missed = sorted(set(expected) - set(self.found.label))
         if not missed:
             return None
         names = ", ".join(self.labels[label] for label in missed)
@@ -153,20 +155,6 @@ class TaggerJob(Job):
         if self.recipe.initial_range:
             why += ", or use the default recipe: the paper's small initial weights are slow to grow"
         return f"for {names} the model predicts nothing but O on dev: {why}"
-
-    def _decode(self, probabilities: Floats, thresholds: Floats | None) -> SpanTable:
-        return decode(probabilities, self.dev.lengths, thresholds, self.tagger.overlapping).spans
-
-    def _score(self, probabilities: Floats, thresholds: Floats | None) -> Scores:
-        return score_tables(self.dev_spans, self._decode(probabilities, thresholds), self.labels)
-
-    def _best_thresholds(self, probabilities: Floats) -> Floats:
-        candidates = np.array(_THRESHOLDS, dtype=np.float32)
-        merits = []
-        for threshold in candidates:
-            scores = self._score(probabilities, np.full(len(self.labels), threshold))
-            merits.append([scores[label].proportional.f1 for label in self.labels])
-        return candidates[np.argmax(merits, axis=0)]
 
 
 def _checked_labels(train: Sequence[Example], dev: Sequence[Example]) -> list[str]:

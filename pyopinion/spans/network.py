@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import torch
-from torch.nn import functional
 
 from pyopinion import nn
+from pyopinion.nn.linear import linear
 from pyopinion.spans.decoding import TAGS
 from pyopinion.spans.inputs import Batch, Sources
+
+_CONTEXT_SCALE = 0.5  # brings standardised encoder features near the word vectors' size
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Dropout:
     output: float = 0.0  # on each layer's output, one mask a token
     input: float = 0.0  # on word vectors (one mask a distinct word) and encoder features
     spelling: float = 0.0  # on whole spelling features
+    word: float = 0.0  # on all that a token's own word tells
 
 
 class Network(torch.nn.Module):
@@ -83,17 +86,24 @@ class Network(torch.nn.Module):
         words = self._dropped(
             torch.cat(parts, 1) if len(parts) > 1 else parts[0], self.dropout.input
         )
-        rows = self.stack[0].project(words).index_select(0, batch.words)
+        index = batch.words
+        if self.training and self.dropout.word:
+            index = index.masked_fill(torch.rand_like(index.float()) < self.dropout.word, len(words))
+            words = torch.nn.functional.pad(words, (0, 0, 0, 1))
+        rows = self.stack[0].project(words).index_select(0, index)
         if self.context is not None and batch.context is not None:
             context = self._dropped(batch.context, self.dropout.input)
-            rows = torch.addmm(rows, context, self.context.weight.T, alpha=_CONTEXT_SCALE)
+            rows = rows.add(linear(context, self.context.weight), alpha=_CONTEXT_SCALE)
         return rows
 
     def _dropped(self, rows: torch.Tensor, share: float) -> torch.Tensor:
-        return functional.dropout(rows, share) if self.training and share else rows
-
-
-_CONTEXT_SCALE = 0.5
+        """Dropout from one random byte a value: several times as fast as torch's on the CPU."""
+        if not (self.training and share):
+            return rows
+        cut = min(round(share * 256), 255)
+        bits = rows.new_empty(-(-rows.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
+        mask = bits.view(torch.uint8)[: rows.numel()].view_as(rows).to(rows.dtype)
+        return rows * mask.ge_(cut).mul_(256 / (256 - cut))
 
 
 class Networks(torch.nn.Module):

@@ -30,11 +30,11 @@ class Recipe:
 RECIPES = {
     "default": Recipe(
         Architecture("lstm", 2, 100, True, spelling_width=64, network_per_label=False),
-        Dropout(recurrent=0.0, output=0.25, input=0.25, spelling=0.25),
-        Optimisation(epochs=8, rate=0.003, anneal=0.5, clip=1.0, average=1.0),
+        Dropout(recurrent=0.1, output=0.25, input=0.3, spelling=0.4, word=0.08),
+        Optimisation(epochs=8, rate=0.004, anneal=0.25, clip=1.0, average=2.0),
         batch_size=32,
         outside_weight=0.5,
-        min_updates=1800,
+        min_updates=1500,
     ),
     "paper": Recipe(
         Architecture("relu", 3, 100, True, spelling_width=100, network_per_label=True),

@@ -16,7 +16,9 @@ class SpanTable(NamedTuple):
     label: Integers
 
     def of_label(self, label: int) -> "SpanTable":
-        keep = self.label == label
+        return self.where(self.label == label)
+
+    def where(self, keep: NDArray[np.bool_]) -> "SpanTable":
         return SpanTable(self.start[keep], self.end[keep], self.label[keep])
 
 

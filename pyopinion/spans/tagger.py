@@ -9,7 +9,7 @@ import torch
 
 from pyopinion.errors import FilePath, InputError
 from pyopinion.spans.corpus import Data, read_corpus
-from pyopinion.spans.decoding import TAGS, Decoded, Floats, decode
+from pyopinion.spans.decoding import TAGS, Decoded, Floats, Thresholds, decode
 from pyopinion.spans.encoder import Encoder
 from pyopinion.spans.formats.conll import format_conll
 from pyopinion.spans.inputs import Inputs, Sources
@@ -37,7 +37,7 @@ class SpanTagger(Model[TaggedText]):
     architecture: Architecture
     sources: Sources
     network: Networks
-    thresholds: Floats | None = None
+    thresholds: Thresholds | None = None
 
     @property
     def device(self) -> torch.device:
@@ -119,7 +119,7 @@ class SpanTagger(Model[TaggedText]):
             "overlapping": self.overlapping,
             "style": asdict(self.style),
             "architecture": asdict(self.architecture),
-            "thresholds": None if self.thresholds is None else self.thresholds.tolist(),
+            "thresholds": self.thresholds and np.stack(self.thresholds).tolist(),
             "encoder": encoder and {"name": encoder.name, "fingerprint": encoder.fingerprint()},
         }
         strings = {"spellings": spellings.names} if spellings else {}
@@ -152,7 +152,7 @@ class SpanTagger(Model[TaggedText]):
             architecture,
             sources,
             network.to(device).eval().requires_grad_(False),
-            None if thresholds is None else np.array(thresholds, dtype=np.float32),
+            thresholds and Thresholds(*np.array(thresholds, dtype=np.float32)),
         )
 
 

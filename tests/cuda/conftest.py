@@ -3,6 +3,12 @@ import torch
 from cuda_host import emulating
 
 
+@pytest.fixture(autouse=True)
+def _seeded():
+    """benchmarks/gpu.sh runs this folder without the conftest.py above it."""
+    torch.manual_seed(0)
+
+
 @pytest.fixture
 def emulator():
     """Sends CPU tensors to the CUDA back end and its kernels. Yields the emulator's controls."""

@@ -1,10 +1,10 @@
 """Every kernel against the float64 reference: under the emulator, and on a GPU if there is one."""
 
+import random
+
 import pytest
 import torch
 from cuda_cases import FORMATS_OF, FORMS, call_for, excess_errors, layer_for, running
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 from layers import CELLS, every_cell, with_gradients
 
 from pyopinion.nn import cuda_backend, ops
@@ -60,26 +60,19 @@ def test_every_form_of_a_stack(target, family, format, form, cell):
 
 
 @pytest.mark.parametrize("family", FORMATS_OF)
-def test_random_calls(target, family):
-    @settings(max_examples=25, suppress_health_check=[HealthCheck.too_slow])
-    @given(
-        cell=st.sampled_from(CELLS[1:]),  # ReLU in 16 bits needs biases: see layer_for
-        format=st.sampled_from(FORMATS_OF[family]),
-        sizes=st.tuples(st.integers(4, 36), st.integers(1, 2), st.integers(2, 9)),
-        lengths=st.lists(st.integers(0, 11), min_size=1, max_size=10),
-        form=st.sampled_from(FORMS),
-        bias=st.booleans(),
-        bidirectional=st.booleans(),
-        with_state=st.booleans(),
+@pytest.mark.parametrize("seed", range(25))
+def test_random_calls(target, family, seed):
+    draw = random.Random(f"{family}{seed}")
+    cell, format, form = map(draw.choice, (CELLS, FORMATS_OF[family], FORMS))
+    hidden = draw.randrange(4, 40, 2 if family == "B" else 1)
+    lengths = [draw.randint(0, 11) for _ in range(draw.randint(1, 10))]
+    bias, bidirectional, with_state = (draw.random() < 0.6 for _ in range(3))
+    options = {"bias": bias or cell == "relu", "bidirectional": bidirectional}  # see layer_for
+    layer = layer_for(
+        cell, target, format, hidden, draw.randint(1, 2), draw.randint(2, 9), **options
     )
-    def check(cell, format, sizes, lengths, form, with_state, **options):
-        hidden, layers, features = sizes
-        hidden += hidden % 2 if family == "B" else 0
-        layer = layer_for(cell, target, format, hidden, layers, features, **options)
-        with running(family, format, form):
-            assert excess_errors(layer, call_for(layer, lengths, form, with_state), format) == {}
-
-    check()
+    with running(family, format, form):
+        assert excess_errors(layer, call_for(layer, lengths, form, with_state), format) == {}
 
 
 @every_family

@@ -1,0 +1,45 @@
+# Each target sets up what it needs in a virtual environment of its own.
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= torch==2.13.0
+
+bin := $(VENV)/bin
+install := $(bin)/python -m pip install --quiet --disable-pip-version-check
+native = $(shell find $(1) -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+sources := pyproject.toml setup.py CMakeLists.txt $(wildcard csrc/*/build.cmake) cuda/build.cmake \
+	$(call native,csrc cuda)
+
+.PHONY: demo test lint benchmark-tools
+
+demo: $(VENV)/built
+	$(bin)/pyopinion demo
+
+test: lint
+	OMP_WAIT_POLICY=passive $(bin)/pytest -q -n 2 --dist loadfile
+
+lint: $(VENV)/built-for-tests
+	$(bin)/ruff check
+	$(bin)/ruff format --check
+	$(bin)/mypy
+	@$(bin)/clang-format --dry-run --Werror $(call native,csrc cuda tests)
+
+# Without its dependencies, OpenVINO has no telemetry.
+benchmark-tools: $(VENV)/built
+	$(install) --no-build-isolation --editable '.[benchmark]'
+	$(install) --no-deps openvino
+
+$(VENV)/ready:
+	$(PYTHON) -m venv $(VENV)
+	$(install) '$(TORCH)' 'setuptools>=70.1' pybind11 cmake ninja
+	@touch $@
+
+$(VENV)/built: $(VENV)/ready $(sources)
+	@echo "Compiling the kernels, which takes a few minutes"
+	$(install) --no-build-isolation --editable .
+	@touch $@
+
+# The tests read only CuTe's headers from nvidia-cutlass.
+$(VENV)/built-for-tests: $(VENV)/ready $(sources)
+	PYOPINION_WERROR=1 $(install) --no-build-isolation --editable '.[test]'
+	$(install) --no-deps nvidia-cutlass
+	@touch $@ $(VENV)/built
