@@ -71,7 +71,7 @@ def make_problem(
     lengths = case.lengths()
     real = (torch.arange(int(lengths.max()))[:, None] < lengths)[..., None]
     with torch.random.fork_rng(devices=[]):
-        torch.random.default_generator.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         layer = nn.CELLS[case.cell](
             case.features, case.hidden, case.layers, bidirectional=case.bidirectional
         )

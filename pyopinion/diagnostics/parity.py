@@ -66,7 +66,7 @@ def _gradients(
 def worst_error(cell: str, device: str, dtype: torch.dtype, hidden: int = 77) -> float:
     """Over a two-layer bidirectional stack on an uneven batch, with initial states."""
     with torch.random.fork_rng(devices=[]):
-        torch.random.default_generator.manual_seed(0)
+        torch.default_generator.manual_seed(0)
         layer = nn.CELLS[cell](19, hidden, 2, bidirectional=True).to(device, dtype)
         lengths = torch.tensor([9, 0, 4, 1, 9, 7, 3, 8])
         input, h0, c0 = (

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch._C import _functorch
 from torch.autograd import forward_ad
+from torch.jit._trace import TracerWarning
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -17,7 +18,7 @@ HALF_PRECISION = (torch.float16, torch.bfloat16)
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter, type(None)))
 
 # As torch does for its own layers: checking shapes is no reason to doubt a trace.
-warnings.filterwarnings("ignore", category=torch.jit.TracerWarning, module=r"pyopinion\.nn\.")
+warnings.filterwarnings("ignore", category=TracerWarning, module=r"pyopinion\.nn\.")
 
 
 def constant_when_compiled(function: Function) -> Function:

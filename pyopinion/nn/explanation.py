@@ -28,11 +28,11 @@ def explain(
         raise TypeError(f"module must be a recurrent layer, but is {type(module).__name__}")
     if not isinstance(module, Recurrent):
         return f"{_NAMES['torch']}: this is torch's class or a subclass; see pyopinion.accelerate"
-    call, w_hr = module.describe_call(input, hx, lengths)
+    call, projections = module.describe_call(input, hx, lengths)
     if module.training and module.recurrent_dropout:
         shape = (len(module.all_weights), call.batch, module.hidden_size)
         call = call._replace(mask=call.input.new_ones(shape))
-    call, w_hr, chosen, _ = route.prepare(module, call, w_hr)
+    call, w_hr, chosen, _ = route.prepare(module, call, projections)
     if chosen.name != "fused":
         return f"{_NAMES[chosen.name]}: {chosen.reason}"
     if not w_hr:

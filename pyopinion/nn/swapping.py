@@ -30,7 +30,7 @@ def accelerate(model: Model) -> Model:
 def restore(model: Model) -> Model:
     """Converts back in place. GatedRNN stays: torch has no such layer."""
     for module in model.modules():
-        if _swap(module, _TORCHS) and getattr(module, "recurrent_dropout", 0):
+        if _swap(module, _TORCHS) and getattr(module, "recurrent_dropout", None):
             warnings.warn("torch's layers ignore recurrent_dropout when training", stacklevel=2)
     return model
 

@@ -104,4 +104,5 @@ def _bounded(lengths: Integers) -> Integers:
     """Without empty sentences, and with long ones cut."""
     pieces = -(-lengths // MAX_SENTENCE)
     before = (np.arange(pieces.sum()) - np.repeat(starts_of(pieces), pieces)) * MAX_SENTENCE
-    return np.minimum(np.repeat(lengths, pieces) - before, MAX_SENTENCE)
+    bounded: Integers = np.minimum(np.repeat(lengths, pieces) - before, MAX_SENTENCE)
+    return bounded

@@ -87,7 +87,9 @@ class TaggerJob(Job):
         tags = self.tags[:, torch.from_numpy(self.train.positions(examples))]
         if self.recipe.activation_l2:
             for output in outputs:  # one pass, where a term in the loss would take four
-                output.register_hook(partial(torch.add, other=output.detach(), alpha=self.recipe.activation_l2))
+                output.register_hook(
+                    partial(torch.add, other=output.detach(), alpha=self.recipe.activation_l2)
+                )
         return torch.nn.functional.cross_entropy(logits, tags, self.tag_weights, reduction="sum")
 
     def divisor(self, batch: Indices) -> float:
@@ -112,7 +114,9 @@ class TaggerJob(Job):
         probabilities, lengths = self.tagger.probabilities(self.dev), self.dev.lengths
         overlapping = self.tagger.overlapping
         if self.recipe.tune_thresholds:
-            self.tagger.thresholds = best_thresholds(probabilities, lengths, overlapping, self.dev_spans)
+            self.tagger.thresholds = best_thresholds(
+                probabilities, lengths, overlapping, self.dev_spans
+            )
         self.found = decode(probabilities, lengths, self.tagger.thresholds, overlapping).spans
         scores = score_tables(self.dev_spans, self.found, self.labels)
         figures = {f"{label} F1": scores[label].proportional.f1 for label in self.labels}

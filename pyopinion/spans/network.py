@@ -88,7 +88,9 @@ class Network(torch.nn.Module):
         )
         index = batch.words
         if self.training and self.dropout.word:
-            index = index.masked_fill(torch.rand_like(index.float()) < self.dropout.word, len(words))
+            index = index.masked_fill(
+                torch.rand_like(index.float()) < self.dropout.word, len(words)
+            )
             words = torch.nn.functional.pad(words, (0, 0, 0, 1))
         rows = self.stack[0].project(words).index_select(0, index)
         if self.context is not None and batch.context is not None:

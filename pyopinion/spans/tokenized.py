@@ -62,7 +62,8 @@ def flatten(
     """All tokens, and the distinct spans of `labels`, which are numbered in the order given."""
     numbers = {label: number for number, label in enumerate(labels)}
     forms = Vocabulary()
-    ids, lengths, rows = [], [], set()
+    ids, lengths = [], []
+    rows: set[tuple[int, int, int]] = set()
     first = 0
     for example in examples:
         if isinstance(example, Sentence):

@@ -51,7 +51,10 @@ def test_a_word_is_the_mean_of_its_subwords(tmp_path):
 def test_windows_count_every_subword_of_a_long_sentence_once(tmp_path):
     save_encoder(tmp_path, context=False)
     encoder = Encoder(str(tmp_path), CPU)
-    words = (*"the quick brown fox jumps over a lazy dog".split() * 4, string.ascii_lowercase * 2)
+    words = (
+        *["the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog"] * 4,
+        string.ascii_lowercase * 2,
+    )
     assert max(len(window.pieces) for window in encoder._windows([words])) <= POSITIONS
     alone = encoder.features([(word,) for word in words])
     torch.testing.assert_close(encoder.features([words]), alone, atol=4e-3, rtol=0)

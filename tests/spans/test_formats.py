@@ -168,7 +168,9 @@ def test_faults_are_named(read, content, message):
 def test_examples_in_memory():
     spans = [(0, 5, "A"), (12, 21, "B")]
     assert read_corpus([(TEXT, spans), (TEXT, {"entities": spans}), TAGGED]) == [TAGGED] * 3
-    assert read_corpus([(TOKENS, "B-OP I-OP B-OP B-AS O".split())]) == [Sentence(TOKENS, SPANS)]
+    assert read_corpus([(TOKENS, ["B-OP", "I-OP", "B-OP", "B-AS", "O"])]) == [
+        Sentence(TOKENS, SPANS)
+    ]
     for bad, message in [
         ("text", r"example 0: expected \(text, spans\)"),
         ((["a", "b"], ["O"]), "2 tokens and 1 tags"),

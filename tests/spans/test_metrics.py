@@ -71,7 +71,7 @@ def test_raw_text_is_scored_on_the_gold_tokens():
     gold = [
         (
             ["``", "It", "was", "n't", "-LRB-", "so", "-RRB-", "bad", "''"],
-            "O O B I O O O B O".split(),
+            ["O", "O", "B", "I", "O", "O", "O", "B", "O"],
         ),
         (["Good\\/bad", "...", "yes"], ["B", "O", "O"]),
     ]

@@ -58,13 +58,15 @@ def test_results_do_not_depend_on_batching(tagger, sample, monkeypatch):
     texts = [example.text for example in sample]
     together = list(map(found, tagger.predict(texts)))
     assert [found(tagger.predict([text])[0]) for text in texts[:20]] == together[:20]
-    assert found(tagger.predict([" ".join(texts[:20])])[0]) == sum(together[:20], [])
+    assert found(tagger.predict([" ".join(texts[:20])])[0]) == [
+        span for spans in together[:20] for span in spans
+    ]
     monkeypatch.setattr(inputs, "_INFERENCE_TOKENS", 7)
     assert list(map(found, tagger.predict(texts))) == together
 
 
 def test_an_endless_sentence_is_tagged_to_its_end(tagger):
-    tokens = "critics praised the film and".split() * 500
+    tokens = ["critics", "praised", "the", "film", "and"] * 500
     spans = tuple((k, k + 1, "DSE") for k in range(1, len(tokens), 5))
     assert tagger.evaluate([Sentence(tuple(tokens), spans)])["DSE"].binary.recall > 0.9
 
@@ -86,7 +88,7 @@ def test_overlapping_labels_survive(tmp_path):
 
 
 def test_raw_text_is_split_as_the_corpus_is():
-    example = ("It wasn't -LRB- well - made".split(), "O B B O O B".split())
+    example = (["It", "wasn't", "-LRB-", "well", "-", "made"], ["O", "B", "B", "O", "O", "B"])
     (prediction,) = train([example] * 20, **QUICK).predict(["It wasn’t (well-made"])
     assert [span.text for span in prediction.spans] == ["wasn’t", "(", "made"]
 
