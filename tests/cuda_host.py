@@ -10,7 +10,7 @@ from functools import cache
 from unittest import mock
 
 import torch
-from sanitizers import ROOT, run
+from sanitizers import build
 
 from pyopinion.nn import cuda_backend, cuda_plan
 from pyopinion.nn.backends import BACKENDS
@@ -34,13 +34,8 @@ class Controls(ctypes.Structure):
 @cache
 def build_harness(sanitize=False):
     """Returns the folder that holds the module and the planted_faults program."""
-    tree = ROOT / "build" / ("cuda-harness-sanitized" if sanitize else "cuda-harness")
-    options = ["-DPYOPINION_CUDA_HARNESS=ON", "-DPYOPINION_WERROR=ON"]
-    options += [f"-DPYOPINION_SANITIZE={sanitize:d}", f"-DPython_EXECUTABLE={sys.executable}"]
-    run(["cmake", "-S", ROOT, "-B", tree, "-GNinja", *options])
-    jobs = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", os.cpu_count())
-    run(["cmake", "--build", tree, "-j", jobs, "--target", "_cuda", "planted_faults"])
-    return tree
+    name = "cuda-harness-sanitized" if sanitize else "cuda-harness"
+    return build(name, ["_cuda", "planted_faults"], CUDA_HARNESS=True, SANITIZE=sanitize)
 
 
 @cache

@@ -1,5 +1,6 @@
 """Builds native modules with AddressSanitizer and UBSan, and reruns tests against them."""
 
+import fcntl
 import os
 import subprocess
 import sys
@@ -30,23 +31,15 @@ def run(command, **environment):
     return result.stdout
 
 
-def build_sanitized(*targets):
-    """Returns the folder that holds the modules."""
-    tree = ROOT / "build" / "sanitized"
-    options = ["-DPYOPINION_SANITIZE=ON", "-DPYOPINION_CUDA=OFF", "-DPYOPINION_WERROR=ON"]
-    run(
-        [
-            "cmake",
-            "-S",
-            ROOT,
-            "-B",
-            tree,
-            "-GNinja",
-            f"-DPython_EXECUTABLE={sys.executable}",
-            *options,
-        ]
-    )
-    run(["cmake", "--build", tree, "--target", *targets])
+def build(name, targets, **options):
+    """Builds in build/NAME with the PYOPINION_ options given, and returns that folder."""
+    tree = ROOT / "build" / name
+    tree.mkdir(parents=True, exist_ok=True)
+    flags = [f"-DPYOPINION_{key}={value:d}" for key, value in {"WERROR": True, **options}.items()]
+    with (tree / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # tests run in several processes
+        run(["cmake", "-S", ROOT, "-B", tree, "-GNinja", f"-DPython_EXECUTABLE={sys.executable}", *flags])
+        run(["cmake", "--build", tree, "--target", *targets])
     return tree
 
 

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from pyopinion.nn.call import Call
@@ -61,7 +60,7 @@ def arrange(call: Call, needs_order: bool) -> Layout:
     return dense._replace(lengths=lengths, starts=order, order=order, has_padding=True)
 
 
-def _upload(tables: list[NDArray[np.int64]], like: Tensor) -> tuple[Tensor, ...]:
+def _upload(tables: list[np.ndarray], like: Tensor) -> tuple[Tensor, ...]:
     """One copy, from pinned memory so that the host does not wait for the stream."""
     sizes = [len(table) for table in tables]
     staged = torch.empty(sum(sizes), dtype=torch.int64, device="cpu", pin_memory=like.is_cuda)

@@ -33,7 +33,7 @@ RECIPES = {
         Dropout(recurrent=0.1, output=0.25, input=0.3, spelling=0.4, word=0.08),
         Optimisation(epochs=8, rate=0.004, anneal=0.25, clip=1.0, average=2.0),
         batch_size=32,
-        outside_weight=1.0,
+        outside_weight=0.5,
         min_updates=1500,
     ),
     "paper": Recipe(

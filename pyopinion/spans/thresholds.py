@@ -7,8 +7,8 @@ from pyopinion.spans.metrics import credit, label_scores
 from pyopinion.spans.table import Integers, SpanTable
 
 # The usual best first, since the first of equally good thresholds wins.
-_TOKEN = (0.35, 0.4, 0.3, 0.45, 0.25, 0.5, 0.2, 0.55)
-_SPAN = (0.45, 0.5, 0.4, 0.55, 0.35, 0.6, 0.0)
+_TOKEN = (0.45, 0.5, 0.4, 0.55, 0.35, 0.6, 0.3, 0.2)
+_SPAN = (0.55, 0.6, 0.5, 0.65, 0.45, 0.7, 0.0)
 _EXACT_WEIGHT = 0.25  # proportional F1 alone hardly minds ragged edges
 
 

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from sanitizers import build_sanitized, run_sanitized_tests
+from sanitizers import build, run_sanitized_tests
 
 import pyopinion
 
@@ -17,7 +17,8 @@ HERE = Path(__file__).parent
 @pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's sanitiser runtime")
 def test_under_address_and_undefined_behaviour_sanitizers():
     tests = [HERE / "test_parity.py", HERE / "test_inputs.py"]
-    assert " passed" in run_sanitized_tests(build_sanitized("_cpu"), *tests, "-k", "not cuda")
+    tree = build("sanitized", ["_cpu"], SANITIZE=True, CUDA=False)
+    assert " passed" in run_sanitized_tests(tree, *tests, "-k", "not cuda")
 
 
 def python(code, folder=None, **environment):

@@ -86,7 +86,7 @@ def test_the_papers_recipe_has_its_sizes_and_initial_weights(quick, reviews):
 @pytest.mark.skipif(not CLOTHING.exists(), reason="needs the clothing reviews in ../shared/data")
 def test_the_papers_recipe_learns_real_reviews(quick):
     rows = [(row.text, row.label) for row in read_rows(CLOTHING / "train.csv.gz")]
-    model = quick(rows[:5000], recipe="paper", epochs=6)
+    model = quick(rows[:10000], recipe="paper", epochs=4)
     assert model.evaluate(CLOTHING / "dev.csv.gz").mse < 1.2  # always five stars scores 1.9
 
 
