@@ -5,10 +5,10 @@
 #include <atomic>
 #include <vector>
 
-#include "csrc/cpu/matrix.h"
 #include "csrc/cpu/plan.h"
 #include "csrc/cpu/tile_state.h"
 #include "csrc/cpu/weight_gradient.h"
+#include "csrc/cpu/weight_store.h"
 
 namespace pyopinion::cpu {
 
@@ -21,8 +21,9 @@ class Backward {
         buffers_(buffers),
         threads_(threads),
         plan_(plan_scan(stack, 0, threads_)),
-        packs_(layout_.tokens() >= kRowsWorthPacking || layout_.steps() >= kStepsWorthPacking),
-        taken_(stack.layers) {
+        taken_(stack.layers * stack.directions),
+        w_ih_(store_for(Use::at_once<T>(layout_.tokens()), widest_input_gradient())),
+        w_hh_(store_for(plan_.recurrent_use(layout_, !buffers.d_initial[0]), stack.hidden)) {
     Scratch& scratch = stack.scratch;
     for (int thread = 0; thread < threads_; ++thread) {
       if (thread == 0 || plan_.sharing == Sharing::kTiles)
@@ -30,42 +31,28 @@ class Backward {
       panels_.push_back(scratch.take<T>(WeightGradients<T>::workspace_size(
           stack.kernels, layout_.tokens(), std::max(stack.hidden, stack.widest_input()))));
     }
-    int64_t widest = 0;
-    for (int layer = 0; layer < stack.layers; ++layer) {
-      if (d_input_wanted(layer)) widest = std::max(widest, stack.input_width(layer));
-    }
+    const int at_once = plan_.directions_at_once;
     for (int direction = 0; direction < stack.directions; ++direction) {
-      packed_ih_[direction] = take_packed(widest);
-      packed_hh_[direction] = take_packed(stack.hidden);
       if (!buffers.d_parameters.empty()) previous_[direction] = index_previous_states(direction);
+      dx_[direction] = direction < at_once ? take_by_token(stack.gate_width()) : dx_[0];
+      dr_[direction] = dx_[direction];
+      if (stack.cell.split_gradient) {
+        dr_[direction] = direction < at_once ? take_by_token(stack.gate_width()) : dr_[0];
+      }
     }
-    if (stack.layers > 1) d_between_ = take_by_token(stack.output_width());
-    for (int direction = 0; direction < stack.directions; ++direction) {
-      dx_[direction] = take_by_token(stack.gate_width());
-      dr_[direction] =
-          stack.cell.split_gradient ? take_by_token(stack.gate_width()) : dx_[direction];
-    }
+    if (stack.layers > 1) d_below_[0] = d_below_[1] = take_by_token(stack.output_width());
+    // A second direction reads the gradient from above after the first has written the one below.
+    if (stack.layers > 2 && at_once < stack.directions)
+      d_below_[0] = take_by_token(stack.output_width());
   }
 
   // The team has at most the threads that the constructor was told of.
   void run(Team team) {
     for (int layer = stack_.layers - 1; layer >= 0; --layer) {
-      pack_directions(team, plan_, stack_.directions, [&](int direction, Team packers) {
-        recurrent_weights(layer, direction).pack(packers);
-        if (stack_.projects(layer) && d_input_wanted(layer))
-          input_weights(layer, direction).pack(packers);
-      });
-      team.wait();
-      scan_tiles(team, plan_, stack_.directions, taken_[layer],
-                 [&](const Tile& tile, int direction, Team sharers, int workspace) {
-                   if (plan_.sharing != Sharing::kUnits && sharers.rank > 0) return;
-                   scan(plan_.sharing == Sharing::kUnits ? sharers : Team{}, tile, layer, direction,
-                        states_[workspace]);
-                 });
-      team.wait();
-      if (!buffers_.d_parameters.empty()) parameter_gradients(team, layer);
-      if (d_input_wanted(layer)) input_gradient(team, layer);
-      if (layer > 0) team.wait();
+      for (int first = 0; first < stack_.directions; first += plan_.directions_at_once) {
+        if (layer + 1 < stack_.layers || first > 0) team.wait();
+        run(team, layer, first);
+      }
     }
   }
 
@@ -74,10 +61,14 @@ class Backward {
  private:
   bool d_input_wanted(int layer) const { return layer > 0 || buffers_.d_input.data; }
 
-  T* take_packed(int64_t columns) {
-    const int64_t size =
-        Weights<T>::memory_size(stack_.kernels, Form{false, packs_}, stack_.gate_width(), columns);
-    return stack_.scratch.template take<T>(size);
+  int64_t widest_input_gradient() const {
+    const int64_t above = stack_.layers > 1 ? stack_.output_width() : 0;
+    return std::max(above, d_input_wanted(0) ? stack_.input_width(0) : 0);
+  }
+
+  WeightStore<T> store_for(Use use, int64_t columns) const {
+    return {stack_.kernels, stack_.scratch,           false,   use, stack_.gate_width(),
+            columns,        plan_.directions_at_once, threads_};
   }
 
   Rows<T> take_by_token(int64_t columns) {
@@ -106,22 +97,40 @@ class Backward {
     return stack_.saved_output(buffers_.saved, layer).from(0, direction * stack_.hidden);
   }
 
-  Weights<T> weights(const T* source, int64_t columns, T* memory) const {
-    return {stack_.kernels, source, Form{false, packs_}, stack_.gate_width(), columns, memory};
+  Weights<T> input_weights(int layer, int direction, int thread) const {
+    return w_ih_.weights(stack_.of(layer, direction).w_ih, stack_.gate_width(),
+                         stack_.input_width(layer), direction, thread);
   }
-  Weights<T> input_weights(int layer, int direction) const {
-    return weights(stack_.of(layer, direction).w_ih, stack_.input_width(layer),
-                   packed_ih_[direction]);
-  }
-  Weights<T> recurrent_weights(int layer, int direction) const {
-    return weights(stack_.of(layer, direction).w_hh, stack_.hidden, packed_hh_[direction]);
+  Weights<T> recurrent_weights(int layer, int direction, int thread) const {
+    return w_hh_.weights(stack_.of(layer, direction).w_hh, stack_.gate_width(), stack_.hidden,
+                         direction, thread);
   }
 
-  void scan(Team team, const Tile& tile, int layer, int direction,
-            const TileState<T>& state) const {
-    const Weights<T> w_hh = recurrent_weights(layer, direction);
+  // The directions that run at once, from `first`.
+  void run(Team team, int layer, int first) {
+    pack_directions(team, plan_, first, [&](int direction, Team packers) {
+      recurrent_weights(layer, direction, team.rank).pack(packers);
+      if (stack_.projects(layer) && d_input_wanted(layer))
+        input_weights(layer, direction, team.rank).pack(packers);
+    });
+    team.wait();
+    scan_tiles(team, plan_, first, taken_[layer * stack_.directions + first],
+               [&](const Tile& tile, int direction, Team sharers, int workspace) {
+                 if (plan_.sharing != Sharing::kUnits && sharers.rank > 0) return;
+                 scan(plan_.sharing == Sharing::kUnits ? sharers : Team{}, tile, layer, direction,
+                      states_[workspace], team.rank);
+               });
+    team.wait();
+    const Range directions{first, first + plan_.directions_at_once};
+    if (!buffers_.d_parameters.empty()) parameter_gradients(team, layer, directions);
+    if (d_input_wanted(layer)) input_gradient(team, layer, directions);
+  }
+
+  void scan(Team team, const Tile& tile, int layer, int direction, const TileState<T>& state,
+            int thread) const {
+    const Weights<T> w_hh = recurrent_weights(layer, direction, thread);
     const Rows<const T> from_above =
-        layer + 1 < stack_.layers ? Rows<const T>(d_between_) : buffers_.d_output;
+        layer + 1 < stack_.layers ? Rows<const T>(d_below_[(layer + 1) % 2]) : buffers_.d_output;
     const Rows<const T> d_output = from_above.from(0, direction * stack_.hidden);
     const Rows<const T> saved = stack_.cell.saved
                                     ? stack_.saved_values(buffers_.saved, layer, direction)
@@ -159,11 +168,11 @@ class Backward {
     }
   }
 
-  void parameter_gradients(Team team, int layer) const {
+  void parameter_gradients(Team team, int layer, Range directions) const {
     const Rows<const T> input =
         layer ? stack_.saved_output(buffers_.saved, layer - 1) : stack_.input;
     WeightGradient<T> gradients[4];
-    for (int direction = 0; direction < stack_.directions; ++direction) {
+    for (int direction = directions.first; direction < directions.end; ++direction) {
       const Parameters<T>& d = buffers_.d_parameters[layer * stack_.directions + direction];
       Rows<const T> previous = saved_output(layer, direction);
       previous.index = previous_[direction];
@@ -173,21 +182,21 @@ class Backward {
           stack_.gate_width(), stack_.hidden, dr_[direction], previous, d.w_hh, d.b_hh};
     }
     WeightGradients<T>(stack_.kernels, layout_.tokens(), panels_[team.rank])
-        .compute(team, gradients, 2 * stack_.directions);
+        .compute(team, gradients + 2 * directions.first, 2 * directions.size());
   }
 
-  void input_gradient(Team team, int layer) const {
+  void input_gradient(Team team, int layer, Range directions) const {
     const bool by_rows =
         !stack_.projects(layer) || layout_.tokens() >= kRowsWorthAThread * team.size;
     const Range tokens = (by_rows ? team : Team{}).share(layout_.tokens());
-    const Rows<T> target = layer ? d_between_ : buffers_.d_input;
+    const Rows<T> target = layer ? d_below_[layer % 2] : buffers_.d_input;
     // Both directions add to a block of rows while it is still in the cache.
     for (int64_t token = tokens.first; token < tokens.end; token += Weights<T>::kBlockRows) {
       const int64_t rows = std::min(Weights<T>::kBlockRows, tokens.end - token);
-      for (int direction = 0; direction < stack_.directions; ++direction) {
+      for (int direction = directions.first; direction < directions.end; ++direction) {
         const Rows<const T> dx = dx_[direction].from(token);
         if (stack_.projects(layer)) {
-          input_weights(layer, direction)
+          input_weights(layer, direction, team.rank)
               .multiply(by_rows ? Team{} : team, rows, dx, target.from(token),
                         direction ? Write::kAdd : Write::kExact);
         } else {
@@ -204,15 +213,14 @@ class Backward {
   const BackwardBuffers<T> buffers_;
   const int threads_;
   const Plan plan_;
-  const bool packs_;
-  std::vector<std::atomic<int64_t>> taken_;  // by layer
+  std::vector<std::atomic<int64_t>> taken_;  // by layer and direction
+  const WeightStore<T> w_ih_, w_hh_;
   std::vector<TileState<T>> states_;
   std::vector<T*> panels_;  // by thread
   // These go by direction.
-  T *packed_ih_[2] = {}, *packed_hh_[2] = {};
   const int64_t* previous_[2] = {};
   Rows<T> dx_[2], dr_[2];
-  Rows<T> d_between_;  // of the output of the layer below
+  Rows<T> d_below_[2];  // of the output of the layer below, by the parity of the layer
 };
 
 }  // namespace pyopinion::cpu

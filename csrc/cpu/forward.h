@@ -5,9 +5,9 @@
 #include <atomic>
 #include <vector>
 
-#include "csrc/cpu/matrix.h"
 #include "csrc/cpu/plan.h"
 #include "csrc/cpu/tile_state.h"
+#include "csrc/cpu/weight_store.h"
 
 namespace pyopinion::cpu {
 
@@ -23,7 +23,9 @@ class Forward {
         threads_(threads),
         plan_(plan_scan(stack, stack.widest_input(), threads_)),
         chunk_(std::min(layout_.tokens(), std::max(kProjectedTokens, plan_.widest_tile))),
-        taken_(stack.layers) {
+        taken_(stack.layers * stack.directions),
+        w_ih_(store_for(Use::at_once<T>(layout_.tokens()), stack.widest_input())),
+        w_hh_(store_for(plan_.recurrent_use(layout_, !buffers.initial[0]), stack.hidden)) {
     Scratch& scratch = stack.scratch;
     const int64_t stride = padded_stride<T>(stack.gate_width());
     for (int thread = 0; thread < (plan_.sharing == Sharing::kTiles ? threads_ : 1); ++thread) {
@@ -34,15 +36,6 @@ class Forward {
     for (int thread = 0; thread < threads_; ++thread)
       indices_.push_back(scratch.take<int64_t>(chunk_));
 
-    const bool many_tokens = layout_.tokens() >= kRowsWorthPacking;
-    const bool many_products =
-        layout_.steps() >= kStepsWorthPacking ||
-        layout_.tokens() - (buffers.initial[0] ? 0 : layout_.batch()) >= kRowsWorthPacking;
-    for (int direction = 0; direction < stack.directions; ++direction) {
-      packed_ih_[direction] = many_tokens ? take_packed(stack.widest_input()) : nullptr;
-      packed_hh_[direction] = many_products ? take_packed(stack.hidden) : nullptr;
-    }
-
     for (int layer = 0; !buffers.saved && layer < std::min(2, stack.layers - 1); ++layer) {
       between_[layer] = scratch.take<T>(layout_.tokens() * stack.output_width());
     }
@@ -51,17 +44,18 @@ class Forward {
   // The team has at most the threads that the constructor was told of.
   void run(Team team) {
     for (int layer = 0; layer < stack_.layers; ++layer) {
-      if (layer > 0) team.wait();
-      pack_directions(team, plan_, stack_.directions, [&](int direction, Team packers) {
-        if (stack_.projects(layer)) input_weights(layer, direction).pack(packers);
-        recurrent_weights(layer, direction).pack(packers);
-      });
-      if (packed_ih_[0] || packed_hh_[0]) team.wait();
-      scan_tiles(team, plan_, stack_.directions, taken_[layer],
-                 [&](const Tile& tile, int direction, Team sharers, int workspace) {
-                   scan(sharers, tile, layer, direction, workspaces_[workspace],
-                        indices_[team.rank]);
-                 });
+      for (int first = 0; first < stack_.directions; first += plan_.directions_at_once) {
+        if (layer > 0 || first > 0) team.wait();
+        pack_directions(team, plan_, first, [&](int direction, Team packers) {
+          if (stack_.projects(layer)) input_weights(layer, direction, team.rank).pack(packers);
+          recurrent_weights(layer, direction, team.rank).pack(packers);
+        });
+        if (w_ih_.packs_first() || w_hh_.packs_first()) team.wait();
+        scan_tiles(team, plan_, first, taken_[layer * stack_.directions + first],
+                   [&](const Tile& tile, int direction, Team sharers, int workspace) {
+                     scan(sharers, tile, layer, direction, workspaces_[workspace], team.rank);
+                   });
+      }
     }
   }
 
@@ -72,21 +66,17 @@ class Forward {
     Rows<T> r;  // [tile, G * H]: this step's recurrent terms
   };
 
-  T* take_packed(int64_t depth) {
-    return stack_.scratch.template take<T>(
-        Weights<T>::memory_size(stack_.kernels, Form{true, true}, depth, stack_.gate_width()));
+  WeightStore<T> store_for(Use use, int64_t depth) const {
+    return {stack_.kernels,      stack_.scratch,           true,    use, depth,
+            stack_.gate_width(), plan_.directions_at_once, threads_};
   }
-
-  Weights<T> weights(const T* source, int64_t depth, T* packed) const {
-    return {stack_.kernels,      source, Form{true, packed != nullptr}, depth,
-            stack_.gate_width(), packed};
+  Weights<T> input_weights(int layer, int direction, int thread) const {
+    return w_ih_.weights(stack_.of(layer, direction).w_ih, stack_.input_width(layer),
+                         stack_.gate_width(), direction, thread);
   }
-  Weights<T> input_weights(int layer, int direction) const {
-    return weights(stack_.of(layer, direction).w_ih, stack_.input_width(layer),
-                   packed_ih_[direction]);
-  }
-  Weights<T> recurrent_weights(int layer, int direction) const {
-    return weights(stack_.of(layer, direction).w_hh, stack_.hidden, packed_hh_[direction]);
+  Weights<T> recurrent_weights(int layer, int direction, int thread) const {
+    return w_hh_.weights(stack_.of(layer, direction).w_hh, stack_.hidden, stack_.gate_width(),
+                         direction, thread);
   }
 
   Rows<T> output_of(int layer) const {
@@ -108,11 +98,11 @@ class Forward {
     }
   }
 
-  // `index` is this thread's own room for a chunk's row offsets.
   void scan(Team team, const Tile& tile, int layer, int direction, const Workspace& work,
-            int64_t* index) const {
-    const Weights<T> w_ih = input_weights(layer, direction);
-    const Weights<T> w_hh = recurrent_weights(layer, direction);
+            int thread) const {
+    int64_t* const index = indices_[thread];  // a chunk's row offsets
+    const Weights<T> w_ih = input_weights(layer, direction, thread);
+    const Weights<T> w_hh = recurrent_weights(layer, direction, thread);
     const Parameters<const T>& biases = stack_.of(layer, direction);
     const Rows<const T> input = layer ? Rows<const T>(output_of(layer - 1)) : stack_.input;
     const Rows<T> output = output_of(layer).from(0, direction * stack_.hidden);
@@ -173,11 +163,11 @@ class Forward {
   const int threads_;
   const Plan plan_;
   const int64_t chunk_;                      // tokens
-  std::vector<std::atomic<int64_t>> taken_;  // by layer
+  std::vector<std::atomic<int64_t>> taken_;  // by layer and direction
+  const WeightStore<T> w_ih_, w_hh_;
   std::vector<Workspace> workspaces_;
-  std::vector<int64_t*> indices_;              // by thread
-  T *packed_ih_[2] = {}, *packed_hh_[2] = {};  // by direction; null if left unpacked
-  T* between_[2] = {};                         // layers' outputs in turn, when none is saved
+  std::vector<int64_t*> indices_;  // by thread
+  T* between_[2] = {};             // layers' outputs in turn, when none is saved
 };
 
 }  // namespace pyopinion::cpu

@@ -1,9 +1,9 @@
 // A product with one weight matrix outside any scan, and its gradients.
 #pragma once
 
-#include "csrc/cpu/matrix.h"
 #include "csrc/cpu/plan.h"
 #include "csrc/cpu/weight_gradient.h"
+#include "csrc/cpu/weight_store.h"
 
 namespace pyopinion::cpu {
 
@@ -17,23 +17,23 @@ struct Linear {
 
   void forward(T* output) const {
     Scratch scratch;
-    const Weights<T> weights = weights_of(true, features, outputs, scratch);
+    const WeightStore<T> store = store_for(true, features, outputs, scratch);
     run_in_parallel(useful_threads(), [&](Team team) {
-      multiply(team, weights, {input, features}, {output, outputs});
+      multiply(team, store, {input, features}, {output, outputs});
     });
   }
 
   // Either gradient is optional.
   void backward(const T* d_output, T* d_input, T* d_weight) const {
     Scratch scratch;
-    const Weights<T> weights = weights_of(false, outputs, features, scratch);
+    const WeightStore<T> store = store_for(false, outputs, features, scratch);
     const int used = useful_threads();
     const int64_t workspace = WeightGradients<T>::workspace_size(kernels, rows, features);
     T* const workspaces = scratch.take<T>(used * workspace);
     const WeightGradient<T> gradient{outputs,           features, {d_output, outputs},
                                      {input, features}, d_weight, nullptr};
     run_in_parallel(used, [&](Team team) {
-      if (d_input) multiply(team, weights, {d_output, outputs}, {d_input, features});
+      if (d_input) multiply(team, store, {d_output, outputs}, {d_input, features});
       if (d_weight)
         WeightGradients<T>(kernels, rows, workspaces + team.rank * workspace)
             .compute(team, &gradient, 1);
@@ -41,11 +41,10 @@ struct Linear {
   }
 
  private:
-  Weights<T> weights_of(bool transposed, int64_t depth, int64_t columns, Scratch& scratch) const {
-    const Form form{transposed, rows >= kRowsWorthPacking};
-    return {kernels, weight,
-            form,    depth,
-            columns, scratch.take<T>(Weights<T>::memory_size(kernels, form, depth, columns))};
+  WeightStore<T> store_for(bool transposed, int64_t depth, int64_t columns,
+                           Scratch& scratch) const {
+    return {kernels, scratch, transposed, Use::at_once<T>(rows),
+            depth,   columns, 1,          useful_threads()};
   }
 
   int useful_threads() const {
@@ -53,7 +52,8 @@ struct Linear {
                              threads);
   }
 
-  void multiply(Team team, const Weights<T>& weights, Rows<const T> a, Rows<T> c) const {
+  void multiply(Team team, const WeightStore<T>& store, Rows<const T> a, Rows<T> c) const {
+    const Weights<T> weights = store.weights(weight, a.stride, c.stride, 0, team.rank);
     weights.pack(team);
     const bool by_rows = rows >= kRowsWorthAThread * team.size;
     if (by_rows) team.wait();

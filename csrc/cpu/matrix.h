@@ -34,9 +34,15 @@ class Panels {
   int64_t lanes_, vectors_, count_, narrow_, wide_panels_;
 };
 
+enum class Packing {
+  kNone,    // read in place
+  kBlocks,  // each product packs a block just before using it, so no whole copy is made
+  kWhole,   // once, before the first product
+};
+
 struct Form {
   bool transposed;  // the source is [columns, depth], as forward meets torch's weights
-  bool packed;
+  Packing packing;
 };
 
 // What becomes of a product. kPadded may write to the end of each row's last vector.
@@ -64,29 +70,27 @@ class Weights {
   // The same from rows that are not evenly spaced, which must be packed and not transposed.
   Weights(const Kernels<T>& kernels, Rows<const T> source, int64_t depth, int64_t columns,
           T* memory)
-      : Weights(kernels, source.data, Form{false, true}, depth, columns, memory) {
+      : Weights(kernels, source.data, Form{false, Packing::kWhole}, depth, columns, memory) {
     source_ = source;
   }
 
   static int64_t memory_size(const Kernels<T>& kernels, Form form, int64_t depth, int64_t columns) {
     const int64_t padded = round_up(columns, kernels.lanes);
-    if (form.packed) return depth * padded;
+    if (form.packing == Packing::kWhole) return depth * padded;
+    if (form.packing == Packing::kBlocks) {
+      return std::min(depth, kBlockDepth) *
+             std::min<int64_t>(padded, kernels.panel_vectors * kernels.lanes);
+    }
     return form.transposed ? 0 : std::min(depth, kStreamedDepth) * padded;
   }
 
   void pack(Team team) const {
+    if (form_.packing == Packing::kBlocks || reads_by_dots()) return;
     const Range mine = team.share(panels_.count());
-    if (form_.transposed) {
-      for (int64_t panel = mine.first; form_.packed && panel < mine.end; ++panel) {
-        kernels_.pack_transposed(source_.from(panels_.first_column(panel)), depth_,
-                                 real_columns(panel), packed(panel, 0));
-      }
-      return;
-    }
-    for (int64_t k = first_packed(); k < depth_; k += kStreamedDepth) {
+    const int64_t depth = form_.transposed ? depth_ : kStreamedDepth;
+    for (int64_t k = first_packed(); k < depth_; k += depth) {
       for (int64_t panel = mine.first; panel < mine.end; ++panel) {
-        kernels_.pack(source_.from(k, panels_.first_column(panel)),
-                      std::min(kStreamedDepth, depth_ - k), real_columns(panel), packed(panel, k));
+        pack_block(panel, k, std::min(depth, depth_ - k));
       }
     }
   }
@@ -99,7 +103,7 @@ class Weights {
     const auto panel_at = [&](int64_t index) {
       return backwards ? mine.end - 1 - index : mine.first + index;
     };
-    if (form_.transposed && !form_.packed) {
+    if (reads_by_dots()) {
       for (int64_t index = 0; index < mine.size(); ++index) {
         const int64_t panel = panel_at(index), column = panels_.first_column(panel);
         kernels_.dot(rows, real_columns(panel), depth_, a, source_.from(column), c.from(0, column));
@@ -114,6 +118,7 @@ class Weights {
         for (int64_t index = 0; index < mine.size(); ++index) {
           const int64_t panel = panel_at(index), column = panels_.first_column(panel);
           const int64_t width = panels_.width(panel);
+          if (form_.packing == Packing::kBlocks) pack_block(panel, k, depth);
           kernels_.multiply({std::min(kBlockRows, rows - row),
                              write == Write::kPadded ? width : real_columns(panel), depth,
                              a.from(row, k), 1, in_place ? source_[k] + column : packed(panel, k),
@@ -143,12 +148,24 @@ class Weights {
   // Rows of the source that are read side by side: few enough for the prefetcher to follow.
   static constexpr int64_t kStreamedDepth = 16;
 
+  bool reads_by_dots() const { return form_.transposed && form_.packing == Packing::kNone; }
+
+  void pack_block(int64_t panel, int64_t k, int64_t depth) const {
+    const int64_t column = panels_.first_column(panel), columns = real_columns(panel);
+    if (form_.transposed) {
+      kernels_.pack_transposed(source_.from(column, k), depth, columns, packed(panel, k));
+    } else {
+      kernels_.pack(source_.from(k, column), depth, columns, packed(panel, k));
+    }
+  }
+
   // Rows read in place run over into the next ones, so the last few are packed in any case.
   int64_t first_packed() const {
-    return form_.packed ? 0 : std::max<int64_t>(0, depth_ - kStreamedDepth);
+    return form_.packing == Packing::kNone ? std::max<int64_t>(0, depth_ - kStreamedDepth) : 0;
   }
 
   T* packed(int64_t panel, int64_t k) const {
+    if (form_.packing == Packing::kBlocks) return memory_;
     const int64_t skipped = first_packed();
     return memory_ + panels_.first_column(panel) * (depth_ - skipped) +
            (k - skipped) * panels_.width(panel);

@@ -8,6 +8,7 @@
 
 #include "csrc/cpu/stack.h"
 #include "csrc/cpu/team.h"
+#include "csrc/cpu/weight_store.h"
 
 namespace pyopinion::cpu {
 
@@ -32,6 +33,19 @@ struct Plan {
   std::vector<Tile> tiles;  // longest first
   int64_t widest_tile = 0;
   double cost = 0;  // of one layer, if there are several threads
+  // Directions that run in turn share the memory of packed weights and of gradients.
+  int directions_at_once = 1;
+
+  // Of the recurrent weights. A scan from a zero state can skip one product.
+  Use recurrent_use(const Layout& layout, bool skips_one) const {
+    Use use{0, 0};
+    for (const Tile& tile : tiles) {
+      if (tile.steps == 0) continue;
+      use.rows += tile.tokens - skips_one * tile.alive(layout, 0);
+      use.passes += tile.steps - skips_one;
+    }
+    return use;
+  }
 };
 
 // Costs are in vector multiply-adds, of which a core does two a cycle.
@@ -107,6 +121,7 @@ Plan plan_scan(const Stack<T>& stack, int64_t input_width, int threads) {
   const int64_t even = threads / std::gcd(threads, stack.directions);
   Plan apart = cut_into_tiles(layout, round_up(needed, even), Sharing::kTiles);
   if (threads == 1) return apart;
+  apart.directions_at_once = stack.directions;
 
   const LayerCost layer(stack, input_width);
   double total = 0;
@@ -146,30 +161,30 @@ int plan_parts(const Stack<T>& stack, int threads) {
   return (slowest + own_weights) * stack.directions * 1.03 < whole ? threads : 1;
 }
 
-// The team that packs one direction's weights: if it can be, the threads that will read them.
+// Calls pack(direction, team) for the directions that run at once, from `first`. If it can be, the
+// team is the threads that will read those weights.
 template <class Pack>
-void pack_directions(Team team, const Plan& plan, int directions, Pack pack) {
-  if (plan.sharing == Sharing::kTiles && team.size % directions == 0) {
-    pack(team.rank % directions, Team{team.rank / directions, team.size / directions});
+void pack_directions(Team team, const Plan& plan, int first, Pack pack) {
+  const int count = plan.directions_at_once;
+  if (team.size % count == 0) {
+    pack(first + team.rank % count, Team{team.rank / count, team.size / count});
   } else {
-    for (int direction = 0; direction < directions; ++direction) pack(direction, team);
+    for (int index = 0; index < count; ++index) pack(first + index, team);
   }
 }
 
-// Calls scan(tile, direction, team on that tile, workspace number) for every tile and direction.
+// Calls scan(tile, direction, team on that tile, workspace number) for those directions' tiles.
 // Which thread takes which tile varies, but no result depends on it. `taken` starts at 0.
 template <class Scan>
-void scan_tiles(Team team, const Plan& plan, int directions, std::atomic<int64_t>& taken,
-                Scan scan) {
-  const int64_t items = plan.tiles.size() * directions;
+void scan_tiles(Team team, const Plan& plan, int first, std::atomic<int64_t>& taken, Scan scan) {
+  const int count = plan.directions_at_once;
+  const int64_t items = plan.tiles.size() * count;
   if (plan.sharing == Sharing::kTiles) {
     for (int64_t item = team.rank; item < items; item = team.size + taken++) {
-      scan(plan.tiles[item / directions], item % directions, Team{}, team.rank);
+      scan(plan.tiles[item / count], first + item % count, Team{}, team.rank);
     }
   } else {
-    for (int64_t item = 0; item < items; ++item) {
-      scan(plan.tiles[item / directions], item % directions, team, 0);
-    }
+    for (const Tile& tile : plan.tiles) scan(tile, first, team, 0);
   }
 }
 

@@ -98,6 +98,15 @@ def test_every_way_of_sharing_threads(
     assert_parity(layer, call)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("lengths", [[3], [1] * 40, [2] * 70, [40, 3]])
+def test_every_way_of_packing_wide_weights(set_threads, threads, lengths):
+    """In place, a block at a time and whole. With 3 threads the directions share units in turn."""
+    set_threads(threads)
+    layer = make_layer("gru", "cpu", 530, 270, 3, bidirectional=True)
+    assert_parity(layer, padded_call(layer, lengths))
+
+
 @every_cell
 @pytest.mark.parametrize("threads", [(3, 1), (1, 3), (2, 3)])
 def test_threads_may_change_between_forward_and_backward(set_threads, cell, threads):

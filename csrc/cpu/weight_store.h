@@ -1,0 +1,54 @@
+// Chooses how weights are packed for a call's products, and holds the memory for it.
+#pragma once
+
+#include "csrc/cpu/matrix.h"
+
+namespace pyopinion::cpu {
+
+// What a matrix will be multiplied by: so many rows in all, in so many passes over it.
+struct Use {
+  int64_t rows, passes;
+
+  template <class T>
+  static Use at_once(int64_t rows) {
+    return {rows, divide_up(rows, Weights<T>::kBlockRows)};
+  }
+};
+
+template <class T>
+class WeightStore {
+ public:
+  // For `slots` matrices at a time, of at most [depth, columns].
+  WeightStore(const Kernels<T>& kernels, Scratch& scratch, bool transposed, Use use, int64_t depth,
+              int64_t columns, int slots, int threads)
+      : kernels_(kernels),
+        form_{transposed, packing_for(use, transposed ? depth : columns)},
+        size_(Weights<T>::memory_size(kernels, form_, depth, columns)),
+        slots_(slots),
+        memory_(scratch.take<T>(size_ * (form_.packing == Packing::kBlocks ? threads : slots))) {}
+
+  bool packs_first() const { return form_.packing == Packing::kWhole; }
+
+  Weights<T> weights(const T* source, int64_t depth, int64_t columns, int slot, int thread) const {
+    const int place = form_.packing == Packing::kBlocks ? thread : slot % slots_;
+    return {kernels_, source, form_, depth, columns, memory_ + place * size_};
+  }
+
+ private:
+  static constexpr int64_t kRowsHidingPacking = 96;  // in a pass
+
+  // A whole copy must either be reused by many thin passes, or be smaller than the products.
+  static Packing packing_for(Use use, int64_t inputs) {
+    if (use.rows < kRowsWorthPacking && use.passes < kStepsWorthPacking) return Packing::kNone;
+    const bool thick = use.rows >= kRowsHidingPacking * use.passes;
+    return use.passes <= 2 || (thick && use.rows < inputs) ? Packing::kBlocks : Packing::kWhole;
+  }
+
+  const Kernels<T>& kernels_;
+  Form form_;
+  int64_t size_;
+  int slots_;
+  T* memory_;
+};
+
+}  // namespace pyopinion::cpu
