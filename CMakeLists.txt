@@ -33,5 +33,6 @@ function(pyopinion_add_module name)
 endfunction()
 
 include(csrc/cpu/build.cmake)
+include(csrc/spans/build.cmake)
 include(csrc/text/build.cmake)
 include(cuda/build.cmake)

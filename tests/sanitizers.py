@@ -38,7 +38,18 @@ def build(name, targets, **options):
     flags = [f"-DPYOPINION_{key}={value:d}" for key, value in {"WERROR": True, **options}.items()]
     with (tree / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # tests run in several processes
-        run(["cmake", "-S", ROOT, "-B", tree, "-GNinja", f"-DPython_EXECUTABLE={sys.executable}", *flags])
+        run(
+            [
+                "cmake",
+                "-S",
+                ROOT,
+                "-B",
+                tree,
+                "-GNinja",
+                f"-DPython_EXECUTABLE={sys.executable}",
+                *flags,
+            ]
+        )
         run(["cmake", "--build", tree, "--target", *targets])
     return tree
 

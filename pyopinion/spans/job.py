@@ -71,7 +71,7 @@ class TaggerJob(Job):
         self.tag_weights = torch.tensor([recipe.outside_weight, 1.0, 1.0], device=device)
         self.optimisation = schedule(recipe, len(self.train.lengths))
         torch.manual_seed(run.seed)
-        network = _initialised(recipe, sources, len(labels)).to(device)
+        network = _initialised(recipe, sources, len(labels), overlapping).to(device)
         self.network = network
         self.tagger = SpanTagger(
             tuple(labels), overlapping, style, recipe.architecture, sources, network
@@ -83,13 +83,16 @@ class TaggerJob(Job):
         return [order[start : start + size] for start in range(0, len(order), size)]
 
     def loss(self, examples: Indices) -> torch.Tensor:
-        logits, outputs = self.network(self.train.batch(examples))
+        batch = self.train.batch(examples)
+        logits, outputs = self.network(batch)
         tags = self.tags[:, torch.from_numpy(self.train.positions(examples))]
         if self.recipe.activation_l2:
             for output in outputs:  # one pass, where a term in the loss would take four
                 output.register_hook(
                     partial(torch.add, other=output.detach(), alpha=self.recipe.activation_l2)
                 )
+        if crf := self.tagger.network.crf:
+            return crf.loss(logits, tags, batch.lengths, -math.log(self.recipe.outside_weight))
         return torch.nn.functional.cross_entropy(logits, tags, self.tag_weights, reduction="sum")
 
     def divisor(self, batch: Indices) -> float:
@@ -172,8 +175,8 @@ def _checked_labels(train: Sequence[Example], dev: Sequence[Example]) -> list[st
     return labels
 
 
-def _initialised(recipe: Recipe, sources: Sources, labels: int) -> Networks:
-    network = Networks(recipe.architecture, sources, labels, recipe.dropout)
+def _initialised(recipe: Recipe, sources: Sources, labels: int, overlapping: bool) -> Networks:
+    network = Networks(recipe.architecture, sources, labels, overlapping, recipe.dropout)
     for name, parameter in network.named_parameters():
         if recipe.one_bias and "bias_hh" in name:
             parameter.requires_grad_(False).zero_()

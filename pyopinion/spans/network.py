@@ -6,6 +6,7 @@ import torch
 
 from pyopinion import nn
 from pyopinion.nn.linear import linear
+from pyopinion.spans.crf import Crf
 from pyopinion.spans.decoding import TAGS
 from pyopinion.spans.inputs import Batch, Sources
 
@@ -20,6 +21,7 @@ class Architecture:
     bidirectional: bool
     spelling_width: int  # of the learned vector that a word's spelling features add up to
     network_per_label: bool
+    crf: bool = False
 
 
 @dataclass(frozen=True)
@@ -112,9 +114,15 @@ class Networks(torch.nn.Module):
     """One network for all labels, or one for each."""
 
     def __init__(
-        self, shape: Architecture, sources: Sources, labels: int, dropout: Dropout
+        self,
+        shape: Architecture,
+        sources: Sources,
+        labels: int,
+        overlapping: bool,
+        dropout: Dropout,
     ) -> None:
         super().__init__()
+        self.crf = Crf(labels, overlapping) if shape.crf else None
         shares = [1] * labels if shape.network_per_label else [labels]
         self.parts = [Network(shape, sources, share, dropout) for share in shares]
         self.networks = torch.nn.ModuleList(self.parts)
@@ -122,3 +130,8 @@ class Networks(torch.nn.Module):
     def forward(self, batch: Batch) -> tuple[torch.Tensor, list[torch.Tensor]]:
         logits, outputs = zip(*(network(batch) for network in self.parts), strict=True)
         return torch.cat(logits), [output for own in outputs for output in own]
+
+    def probabilities(self, batch: Batch) -> torch.Tensor:
+        """[labels, tags, tokens]."""
+        logits: torch.Tensor = self(batch)[0]
+        return self.crf.probabilities(logits, batch.lengths) if self.crf else logits.softmax(dim=1)

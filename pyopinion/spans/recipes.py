@@ -16,7 +16,7 @@ class Recipe:
     dropout: Dropout
     optimisation: Optimisation
     batch_size: int  # sentences
-    outside_weight: float  # of the O tag in the loss
+    outside_weight: float  # of the O tag in the loss; a CRF gets a margin to the same effect
     mean_loss: bool = True  # else summed over the batch
     always_spellings: bool = True  # else only where there are no word vectors
     tune_thresholds: bool = True  # else each token takes its best tag
@@ -29,7 +29,7 @@ class Recipe:
 
 RECIPES = {
     "default": Recipe(
-        Architecture("lstm", 2, 100, True, spelling_width=64, network_per_label=False),
+        Architecture("lstm", 2, 100, True, spelling_width=64, network_per_label=False, crf=True),
         Dropout(recurrent=0.1, output=0.25, input=0.3, spelling=0.4, word=0.08),
         Optimisation(epochs=8, rate=0.004, anneal=0.25, clip=1.0, average=2.0),
         batch_size=32,

@@ -98,7 +98,7 @@ class SpanTagger(Model[TaggedText]):
     @torch.inference_mode()
     def probabilities(self, inputs: Inputs) -> Floats:
         """[labels, tags, tokens]."""
-        parts = [self.network(batch)[0].softmax(dim=1) for batch in inputs.in_order()]
+        parts = [self.network.probabilities(batch) for batch in inputs.in_order()]
         if not parts:
             return np.zeros((len(self.labels), TAGS, 0), dtype=np.float32)
         return torch.cat(parts, dim=2).cpu().numpy()
@@ -142,7 +142,9 @@ class SpanTagger(Model[TaggedText]):
         sources = Sources(vectors, spellings, encoder)
         architecture = Architecture(**settings["architecture"])
         with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-            network = Networks(architecture, sources, len(settings["labels"]), Dropout())
+            network = Networks(
+                architecture, sources, len(settings["labels"]), settings["overlapping"], Dropout()
+            )
         network.load_state_dict(tensors)
         thresholds = settings["thresholds"]
         return cls(

@@ -1,0 +1,1 @@
+pyopinion_add_module(_spans csrc/spans/chain.cpp)
