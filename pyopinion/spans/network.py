@@ -21,7 +21,7 @@ class Architecture:
     bidirectional: bool
     spelling_width: int  # of the learned vector that a word's spelling features add up to
     network_per_label: bool
-    crf: bool = False
+    crf: bool
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ RECIPES = {
         min_updates=1500,
     ),
     "paper": Recipe(
-        Architecture("relu", 3, 100, True, spelling_width=100, network_per_label=True),
+        Architecture("relu", 3, 100, True, spelling_width=100, network_per_label=True, crf=False),
         Dropout(recurrent=0.1),
         Optimisation(epochs=30, rate=0.001, method="sgd", momentum=0.7, l2=1e-4, rate_decay=0.999),
         batch_size=80,
