@@ -18,6 +18,7 @@ enum class Kind : uint8_t { unseen, space, symbol, letter, digit, mark };
 inline Kind classify(char32_t c) {
   const bool invisible = c == 0x200B || c == 0xFEFF;
   if (invisible) return Kind::space;
+  if (c == 0x3099 || c == 0x309A) return Kind::mark;  // the voicing marks of kana
   // Chinese and Japanese have no spaces, so each character is a token.
   if ((c >= 0x3041 && c <= 0x30FF) || (c >= 0x3400 && c <= 0x9FFF)) return Kind::symbol;
   const auto character = pybind11::module_::import("builtins").attr("chr")(uint32_t{c});
@@ -100,5 +101,29 @@ struct Text {
 
   bool is(std::string_view lower) const { return size == int64_t(lower.size()) && has(0, lower); }
 };
+
+// Whether a word has accents or Hangul letters that may stand apart from their base, as macOS and
+// some PDF readers write them.
+template <class Char>
+bool may_compose(Text<Char> word) {
+  return sizeof(Char) > 1 && std::any_of(word.data, word.data + word.size, [](char32_t c) {
+           return c >= 0x300 && (kind(c) == Kind::mark || (c >= 0x1160 && c <= 0x11FF));
+         });
+}
+
+// The word in Unicode's form NFC.
+template <class Char>
+std::u32string composed(Text<Char> word) {
+  namespace py = pybind11;
+  const auto written = py::reinterpret_steal<py::object>(
+      PyUnicode_FromKindAndData(sizeof(Char), word.data, word.size));
+  if (!written) throw py::error_already_set();
+  static const py::handle normalize =
+      py::object(py::module_::import("unicodedata").attr("normalize")).release();
+  const py::object normal = normalize("NFC", written);
+  std::u32string result(PyUnicode_GetLength(normal.ptr()), 0);
+  for (size_t i = 0; i < result.size(); ++i) result[i] = PyUnicode_ReadChar(normal.ptr(), i);
+  return result;
+}
 
 }  // namespace pyopinion::text

@@ -21,6 +21,14 @@ class Speller {
   // The result lasts until the next call, and eight bytes may be read from its start.
   template <class Char>
   std::string_view spell(Text<Char> word, Case letter_case) {
+    if (!may_compose(word)) return spell_composed(word, letter_case);
+    const std::u32string whole = composed(word);
+    return spell_composed(Text<char32_t>{whole.data(), int64_t(whole.size())}, letter_case);
+  }
+
+ private:
+  template <class Char>
+  std::string_view spell_composed(Text<Char> word, Case letter_case) {
     if (buffer_.size() < size_t(4 * word.size + 16)) buffer_.resize(4 * word.size + 16);
     char* out = buffer_.data();
     for (int64_t i = 0; i < word.size; ++i) {
@@ -41,7 +49,6 @@ class Speller {
     return {buffer_.data(), plain.size()};
   }
 
- private:
   static char* append(char32_t c, char* out) {
     const auto put = [&](std::string_view s) { return out + s.copy(out, s.size()); };
     if (is_one_of(c, U"`´‘’‚‹›")) return put("'");

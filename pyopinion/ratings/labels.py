@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +29,7 @@ def marks_no_number(label: str) -> bool:
 def key(label: str) -> float | str:
     """What the spellings of one class have in common."""
     value = number(label)
-    return label.strip().casefold() if value is None else value
+    return normalize("NFKC", label).strip().casefold() if value is None else value
 
 
 @dataclass(frozen=True)

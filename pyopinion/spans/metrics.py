@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
@@ -75,6 +76,13 @@ class Scores(Mapping[str, LabelScores]):
 def check_labels(labels: Sequence[str]) -> None:
     if ALL in labels:
         raise InputError(f'the label "{ALL}" is reserved for the pooled scores: rename it')
+    spellings: dict[str, str] = {}
+    for label in labels:
+        if (first := spellings.setdefault(normalize("NFKC", label).casefold(), label)) != label:
+            raise InputError(
+                f"the labels {first!a} and {label!a} differ only in letter case or Unicode form:"
+                " spell them alike, or rename one"
+            )
 
 
 def check_shared_label(gold: Sequence[str], predicted: Sequence[str]) -> None:

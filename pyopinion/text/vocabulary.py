@@ -17,7 +17,8 @@ class Vocabulary:
     """Numbers words from 1 in the order they are added. `UNKNOWN` stands for every other word.
 
     Spellings of one token share an id: -LRB- and "(", every style of quote, dash and ellipsis,
-    and n't with either apostrophe. So corpora, vector files and raw text agree.
+    n't with either apostrophe, and accents joined to their letters or not. So corpora, vector
+    files and raw text agree.
     """
 
     def __init__(self, words: Iterable[str] = ()) -> None:

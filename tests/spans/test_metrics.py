@@ -91,3 +91,10 @@ def test_labels_that_cannot_be_scored_are_refused():
         scored([(0, 1, "A")], [(0, 1, "B")])
     with pytest.raises(InputError, match="reserved"):
         scored([(0, 1, "all")], [(0, 1, "all")])
+
+
+@pytest.mark.parametrize("labels", [("OP", "op"), ("é", "e\u0301")])
+def test_two_spellings_of_a_label_are_not_taken_for_two_labels(labels):
+    examples = [("good", [(0, 4, label)]) for label in labels]
+    with pytest.raises(InputError, match="differ only in letter case or Unicode form"):
+        score(examples, examples)

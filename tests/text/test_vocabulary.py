@@ -1,4 +1,5 @@
 import contextlib
+import unicodedata
 
 import pytest
 import torch
@@ -50,3 +51,12 @@ def test_damaged_bytes_raise_value_error_or_load(values):
         vocabulary = Vocabulary.from_tensor(torch.tensor(values, dtype=torch.uint8))
         assert len(vocabulary) == values.count(0xFF)
         assert vocabulary.words()[vocabulary.lookup(["a"])[0]] in ("", "a")
+
+
+@pytest.mark.parametrize("word", ["café", "Très", "한국", "が", "Việt"])
+def test_accents_count_the_same_joined_or_apart(word):
+    apart = unicodedata.normalize("NFD", word)
+    vocabulary = Vocabulary([apart, word])
+    assert apart != word and vocabulary.words() == ["", word]
+    tokens = tokenize([f"{apart} {word}"], vocabulary)
+    assert (tokens.ids.tolist(), tokens.ends[0]) == ([1, 1], len(apart))
