@@ -109,7 +109,7 @@ class NetworkJob(Job):
         targets = dev.targets[dev.chosen]
         classes = labels.indices(dev.labels.names)[targets]
         known = np.flatnonzero(classes >= 0)
-        self.scorer.calibrate(evidence[known], classes[known])
+        self.scorer.calibrate(evidence[torch.from_numpy(known)], classes[known])
         log_probabilities = self.scorer.combine(evidence).cpu().numpy()
         scores = RatingScores.of(np.exp(log_probabilities), labels, targets, dev.labels)
         return {

@@ -79,7 +79,8 @@ class NgramModel(torch.nn.Module):
         shares /= shares.sum(1, keepdims=True)
         information = (shares * np.log(shares / overall)).sum(1).clip(0)
         rarity = 1 + np.log((1 + len(chosen)) / (1 + frequency[repeated]))
-        self.importance[repeated] = torch.from_numpy(rarity * information**0.25).to(self.importance)
+        importance = torch.from_numpy(rarity * information**0.25).to(self.importance)
+        self.importance[torch.from_numpy(repeated)] = importance
 
     def forward(self, documents: Documents) -> Tensor:
         """Logits [documents, classes], to be added to the classes' log shares."""

@@ -98,7 +98,7 @@ def standardised(matrix: NDArray[np.float32], counts: Counts) -> torch.Tensor:
     matrix[UNKNOWN] = 0
     known = matrix.any(axis=1)
     weights = ((counts + 1e-6) * known).astype(np.float32)
-    weights /= max(weights.sum(), 1e-30)
+    weights /= max(float(weights.sum()), 1e-30)
     matrix -= np.outer(known, weights @ matrix)
     spread = np.sqrt(weights @ np.square(matrix).mean(axis=1))
     return torch.from_numpy(matrix * np.float32(_TYPICAL_VALUE / (spread or 1)))
