@@ -51,8 +51,7 @@ def torch_peers(problem: Problem) -> list[Contender]:
     """torch.nn, packed and (where that is right) padded; for the gated cell, loops."""
     case = problem.case
     if case.cell == "gated":
-        loops = {"eager loop": gated_loop, "TorchScript loop": _scripted_gated_loop()}
-        return [looped(name, loop, problem) for name, loop in loops.items()]
+        return [looped(name, loop, problem) for name, loop in _gated_loops().items()]
     twin, hx = torch_twin(problem.layer), _hx(problem)
     peers = [] if case.form == "dense" else [_on_packed("torch.nn packed", twin, problem)]
     if case.form == "dense" or not case.bidirectional:
@@ -114,10 +113,12 @@ def gated_loop(
 
 
 @cache
-def _scripted_gated_loop() -> GatedLoop:
-    with warnings.catch_warnings(action="ignore"):  # TorchScript is deprecated, yet the fastest
-        scripted: GatedLoop = torch.jit.script(gated_loop)
-    return scripted
+def _gated_loops() -> dict[str, GatedLoop]:
+    loops: dict[str, GatedLoop] = {"eager loop": gated_loop}
+    if script := getattr(torch.jit, "script", None):  # torch 2.16 has none
+        with warnings.catch_warnings(action="ignore"):  # it is deprecated, yet often the fastest
+            loops["TorchScript loop"] = script(gated_loop)
+    return loops
 
 
 def looped(name: str, loop: GatedLoop, problem: Problem) -> Contender:

@@ -15,7 +15,7 @@ def linear(input: Tensor, weight: Tensor) -> Tensor:
     if context.is_traced() or not (fits and context.is_routine([input, weight])):
         return torch.nn.functional.linear(input, weight)
     rows = input.reshape(-1, weight.shape[1]).contiguous().resolve_neg()
-    output: Tensor = _Linear.apply(rows, weight.contiguous())  # type: ignore[no-untyped-call]
+    output: Tensor = _Linear.apply(rows, weight.contiguous())  # type: ignore[no-untyped-call, unused-ignore]
     return output.unflatten(0, input.shape[:-1]) if input.dim() > 1 else output[0]
 
 

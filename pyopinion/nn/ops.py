@@ -29,7 +29,7 @@ def needs_gradient(call: Call) -> bool:
 def run_directly(call: Call) -> Outputs:
     """`call` must be valid already, unless its back end checks it."""
     if needs_gradient(call):
-        outputs: Outputs = _Direct.apply(call, *call.differentiable)  # type: ignore[no-untyped-call]
+        outputs: Outputs = _Direct.apply(call, *call.differentiable)  # type: ignore[no-untyped-call, unused-ignore]
         return outputs
     return _outputs(call, BACKENDS[call.input.device.type].forward(call, False))
 

@@ -53,7 +53,7 @@ def with_our_autograd(
     plain: Callable[[list[Tensor | None]], Outputs],
 ) -> Outputs:
     """Lifts two limits of cuDNN's results: they may be edited, and differentiated twice."""
-    lifted: Outputs = _Lifted.apply(plain, *outputs, *arguments)  # type: ignore[no-untyped-call]
+    lifted: Outputs = _Lifted.apply(plain, *outputs, *arguments)  # type: ignore[no-untyped-call, unused-ignore]
     return lifted
 
 
