@@ -224,6 +224,7 @@ class OutputOnly(torch.nn.Module):
         return self.layer(input)[0]
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("cell", ["relu", "lstm", "gru"])
 def test_torchscript(cell):
