@@ -33,7 +33,7 @@ def onnx_model(problem: Problem, feeds: dict[str, np.ndarray]) -> bytes:
     ]
     constants = [numpy_helper.from_array(np.array(problem.d_output.shape), "shape")]
     nodes = []
-    for index in range(call.layers):
+    for index in range(call.layers()):
         kind, attributes, weights = describe_node(call.layer(index, call.input))
         names = [f"{letter}{index}" for letter in "WRB"]
         constants += map(numpy_helper.from_array, (w.detach().numpy() for w in weights), names)
@@ -46,7 +46,7 @@ def onnx_model(problem: Problem, feeds: dict[str, np.ndarray]) -> bytes:
                 helper.make_node("Transpose", [output], [output := f"t{index}"], perm=[0, 2, 1, 3])
             )
         nodes.append(helper.make_node("Reshape", [output, "shape"], [f"x{index + 1}"]))
-    result = helper.make_tensor_value_info(f"x{call.layers}", TensorProto.FLOAT, None)
+    result = helper.make_tensor_value_info(f"x{call.layers()}", TensorProto.FLOAT, None)
     graph = helper.make_graph(nodes, "layer", inputs, [result], constants)
     return helper.make_model(
         graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9

@@ -35,7 +35,9 @@ def call_errors(layer: nn.Recurrent, call: Call) -> dict[str, float]:
     d_results = [torch.randn_like(tensor) for tensor in actual]
     gradients = (_gradients(ours, actual, d_results), _gradients(exact, expected, d_results))
     given = [
-        name for name, tensor in zip(names, call.differentiable, strict=True) if tensor is not None
+        name
+        for name, tensor in zip(names, call.differentiable(), strict=True)
+        if tensor is not None
     ]
     for name, got, wanted in zip(given, *gradients, strict=True):
         errors[f"d_{name}"] = relative_error(got, wanted)
@@ -49,7 +51,7 @@ def _on_host(field: object) -> object:
 
 
 def _with_leaves(call: Call) -> Call:
-    leaves = [None if t is None else t.detach().requires_grad_() for t in call.differentiable]
+    leaves = [None if t is None else t.detach().requires_grad_() for t in call.differentiable()]
     return call.with_differentiable(leaves)
 
 
@@ -59,7 +61,7 @@ def _gradients(
     total = torch.stack(
         [(r * d.to(r)).sum() for r, d in zip(results, d_results, strict=True)]
     ).sum()
-    leaves = [tensor for tensor in call.differentiable if tensor is not None]
+    leaves = [tensor for tensor in call.differentiable() if tensor is not None]
     return torch.autograd.grad(total, leaves, materialize_grads=True)
 
 

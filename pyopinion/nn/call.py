@@ -18,6 +18,8 @@ class Call(NamedTuple):
       [rows, features], `batch_sizes`   a PackedSequence's data, with states in its sorted order
       [rows, features], `lengths`       sequences laid end to end
     and the output is contiguous, with D * H in place of `features`. Tensors may have any strides.
+
+    Sizes are methods because torch 2.10 cannot compile a NamedTuple's properties.
     """
 
     input: Tensor
@@ -38,19 +40,15 @@ class Call(NamedTuple):
     # That layer's w_ih is then not read, and gets no gradient.
     projected: bool
 
-    @property
     def weights_per_scan(self) -> int:
         return 4 if self.bias else 2
 
-    @property
     def layers(self) -> int:
-        return len(self.weights) // (self.directions * self.weights_per_scan)
+        return len(self.weights) // (self.directions * self.weights_per_scan())
 
-    @property
     def hidden(self) -> int:
         return self.weights[1].shape[1]
 
-    @property
     def batch(self) -> int:
         if self.input.dim() == 3:
             return self.input.shape[1]
@@ -61,27 +59,26 @@ class Call(NamedTuple):
         assert self.batch_sizes is not None
         return int(self.batch_sizes[0]) if len(self.batch_sizes) else 0
 
-    @property
     def differentiable(self) -> list[Tensor | None]:
         return [self.input, self.h0, self.c0, *self.weights]
 
     def reads_weight(self, index: int) -> bool:
         if not self.projected:
             return True
-        scan, place = divmod(index, self.weights_per_scan)
+        scan, place = divmod(index, self.weights_per_scan())
         return place > 0 or scan >= self.directions
 
     def with_differentiable(self, tensors: Sequence[Any]) -> "Call":
         return Call(tensors[0], tensors[3:], tensors[1], tensors[2], *self[4:])
 
     def to(self, dtype: torch.dtype) -> "Call":
-        tensors = [None if tensor is None else tensor.to(dtype) for tensor in self.differentiable]
+        tensors = [None if tensor is None else tensor.to(dtype) for tensor in self.differentiable()]
         mask = None if self.mask is None else self.mask.to(dtype)
         return self.with_differentiable(tensors)._replace(mask=mask)
 
     def layer(self, index: int, input: Tensor) -> "Call":
         """The call of one layer alone."""
-        count = self.directions * self.weights_per_scan
+        count = self.directions * self.weights_per_scan()
         scans = slice(index * self.directions, (index + 1) * self.directions)
         return self._replace(
             input=input,
@@ -92,7 +89,6 @@ class Call(NamedTuple):
             projected=self.projected and index == 0,
         )
 
-    @property
     def rows(self) -> int:
         """Rows of the input, padding included."""
         shape = self.input.shape

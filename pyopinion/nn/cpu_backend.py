@@ -46,23 +46,23 @@ def _readable(call: Call) -> Call:
 
 def _saved_size(call: Call, tokens: int) -> int:
     """Stack::saved_per_layer in csrc/cpu/stack.h, for every layer."""
-    rows = tokens * (1 + _SAVED_VALUES[call.cell, call.mask is not None]) + call.batch
-    return native.SAVED_HEADER + rows * call.layers * call.directions * call.hidden
+    rows = tokens * (1 + _SAVED_VALUES[call.cell, call.mask is not None]) + call.batch()
+    return native.SAVED_HEADER + rows * call.layers() * call.directions * call.hidden()
 
 
 def saved_size(call: Call) -> int:
-    return _saved_size(call, call.rows)
+    return _saved_size(call, call.rows())
 
 
 def forward(call: Call, save: bool) -> Results:
     call = _readable(call)
-    cell, hidden, new = CELL_BY_NAME[call.cell], call.hidden, call.input.new_empty
+    cell, hidden, new = CELL_BY_NAME[call.cell], call.hidden(), call.input.new_empty
     output = new(*tuple(call.input.shape)[:-1], call.directions * hidden)
-    h_n = new(len(call.weights) // call.weights_per_scan, call.batch, hidden)
+    h_n = new(len(call.weights) // call.weights_per_scan(), call.batch(), hidden)
     c_n = torch.empty_like(h_n) if cell.states == 2 else None
     saved = None
     if save:
-        tokens = call.rows
+        tokens = call.rows()
         if call.lengths is not None and call.input.dim() == 3:
             tokens = min(tokens, abs(int(call.lengths.sum())))  # bad lengths are refused below
         saved = new(_saved_size(call, tokens))

@@ -60,7 +60,7 @@ def shape_of(call: Call) -> cuda_plan.Shape:
     if format == Format.FLOAT32 and torch.backends.cuda.matmul.fp32_precision == "tf32":
         format = Format.TF32
     ragged = call.lengths is not None or call.batch_sizes is not None
-    return cuda_plan.Shape(call.cell, format, call.hidden, call.batch * call.directions, ragged)
+    return cuda_plan.Shape(call.cell, format, call.hidden(), call.batch() * call.directions, ragged)
 
 
 def plan_for(call: Call) -> cuda_plan.Plan:
@@ -90,20 +90,20 @@ def _saved_widths(call: Call) -> tuple[int, int]:
     """
     from pyopinion._cuda import saved_per_scan
 
-    layers, directions, hidden = call.layers, call.directions, int(call.hidden)
+    layers, directions, hidden = call.layers(), call.directions, int(call.hidden())
     values = layers * directions * saved_per_scan(CELL_BY_NAME[call.cell].kind, hidden)
     states = (2 * layers - 1) * directions * hidden
     return values, (states + 1) // 2 if call.input.dtype.itemsize == 2 else states
 
 
 def saved_size(call: Call) -> int:
-    return call.rows * sum(_saved_widths(call))
+    return call.rows() * sum(_saved_widths(call))
 
 
 def _saved_parts(call: Call, saved: Tensor, rows: int) -> tuple[Tensor, Tensor]:
     """[layers, rows, values] and [2 * layers - 1, rows, directions * hidden]."""
-    layers, values = call.layers, _saved_widths(call)[0]
-    count, width = 2 * layers - 1, call.directions * call.hidden
+    layers, values = call.layers(), _saved_widths(call)[0]
+    count, width = 2 * layers - 1, call.directions * call.hidden()
     states = saved[rows * values :].view(call.input.dtype)[: count * rows * width]
     return (
         saved[: rows * values].view(layers, rows, values // layers),
@@ -136,7 +136,7 @@ class _Pass:
         """Packs every layer's weights, and returns a function that scans one layer."""
         call = self.call
         words = partial(call.input.new_empty, dtype=torch.int64)
-        packed = words(call.layers * call.directions * launcher.weight_bytes // 8)
+        packed = words(call.layers() * call.directions * launcher.weight_bytes // 8)
         launcher.pack(list(map(Tensor.resolve_neg, call.weights)), call.bias, packed, self.stream)
         size = launcher.workspace_bytes(self.layout.batch, call.directions) // 8
         given = [None if state is None else _readable(state) for state in (call.mask, *initial)]
@@ -165,7 +165,7 @@ class _Pass:
 
     def input_weights(self, layer: int) -> Tensor:
         """Both directions' w_ih as one matrix, so that one product serves both."""
-        weights, count = self.call.weights, self.call.weights_per_scan
+        weights, count = self.call.weights, self.call.weights_per_scan()
         if self.call.directions == 1:
             return weights[layer * count]
         return torch.cat((weights[2 * layer * count], weights[(2 * layer + 1) * count]))
@@ -178,8 +178,8 @@ def forward(call: Call, save: bool) -> Results:
 
 def _forward(call: Call, save: bool) -> Results:
     trip, new = _Pass(call), call.input.new_empty
-    layers, rows, width = call.layers, trip.layout.rows, call.directions * call.hidden
-    h_n = new((layers * call.directions, trip.layout.batch, call.hidden))
+    layers, rows, width = call.layers(), trip.layout.rows, call.directions * call.hidden()
+    h_n = new((layers * call.directions, trip.layout.batch, call.hidden()))
     has_c = CELL_BY_NAME[call.cell].states == 2
     c_n = new(h_n.shape if has_c else 0)
     scan = trip.scanner(
@@ -229,7 +229,7 @@ def _backward(
     wanted: Wanted,
 ) -> Gradients:
     trip = _Pass(call)
-    layers, rows, launcher = call.layers, trip.layout.rows, trip.plan.kernels.backward
+    layers, rows, launcher = call.layers(), trip.layout.rows, trip.plan.kernels.backward
     d_h0, d_c0 = (
         state.new_empty(state.shape) if wanted.state and state is not None else None
         for state in (call.h0, call.c0)
@@ -268,7 +268,7 @@ class _WeightGradients:
         self._shared: dict[int, Tensor] = {}  # by index in the results: views of common storage
 
     def _indices(self, layer: int, place: int) -> range:
-        count, directions = self._call.weights_per_scan, self._call.directions
+        count, directions = self._call.weights_per_scan(), self._call.directions
         return range(layer * directions * count + place, (layer + 1) * directions * count, count)
 
     def _add(self, layer: int, place: int, both: Tensor) -> None:

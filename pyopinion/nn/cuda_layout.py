@@ -30,13 +30,13 @@ def is_on_host(lengths: Tensor) -> bool:
 
 def arrange(call: Call, needs_order: bool) -> Layout:
     """`needs_order` asks for the sequences longest first, even at the cost of a sort on the GPU."""
-    input, batch = call.input, call.batch
-    dense = Layout(call.rows, batch, input.shape[0], batch)
+    input, batch = call.input, call.batch()
+    dense = Layout(call.rows(), batch, input.shape[0], batch)
     if call.batch_sizes is not None:
         sizes = call.batch_sizes.numpy()
         counts = len(sizes) - np.searchsorted(sizes[::-1], np.arange(batch), side="right")
         lengths, offsets = _upload([counts, sizes.cumsum() - sizes], input)
-        return Layout(call.rows, batch, len(sizes), 0, lengths, offsets=offsets)
+        return Layout(call.rows(), batch, len(sizes), 0, lengths, offsets=offsets)
     if call.lengths is None:
         return dense
 

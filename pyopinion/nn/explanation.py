@@ -30,7 +30,7 @@ def explain(
         return f"{_NAMES['torch']}: this is torch's class or a subclass; see pyopinion.accelerate"
     call, projections = module.describe_call(input, hx, lengths)
     if module.training and module.recurrent_dropout:
-        shape = (len(module.all_weights), call.batch, module.hidden_size)
+        shape = (len(module.all_weights), call.batch(), module.hidden_size)
         call = call._replace(mask=call.input.new_ones(shape))
     call, w_hr, chosen, _ = route.prepare(module, call, projections)
     if chosen.name != "fused":

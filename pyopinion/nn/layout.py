@@ -10,10 +10,10 @@ def lengths_of(call: Call) -> Tensor:
     """[batch], on the input's device."""
     device = call.input.device
     if call.batch_sizes is not None:
-        ranks = torch.arange(call.batch, device="cpu")
+        ranks = torch.arange(call.batch(), device="cpu")
         return (call.batch_sizes[:, None] > ranks).sum(0).to(device)
     if call.lengths is None:
-        return torch.full((call.batch,), call.input.shape[0], device=device)
+        return torch.full((call.batch(),), call.input.shape[0], device=device)
     return call.lengths.to(device).clamp(0, call.input.shape[0])
 
 
@@ -21,15 +21,15 @@ def rows_at(call: Call, steps: Tensor) -> Tensor:
     """The row of the flattened input at `steps`, [..., batch]; `call.rows` where there is none."""
     lengths = lengths_of(call)
     real = (steps >= 0) & (steps < lengths)
-    sequences = torch.arange(call.batch, device=steps.device)
+    sequences = torch.arange(call.batch(), device=steps.device)
     if call.batch_sizes is not None:
         sizes = call.batch_sizes.to(steps.device)
         rows = (sizes.cumsum(0) - sizes)[torch.where(real, steps, 0)] + sequences
     elif call.input.dim() == 3:
-        rows = steps * call.batch + sequences
+        rows = steps * call.batch() + sequences
     else:
         rows = lengths.cumsum(0) - lengths + steps
-    return torch.where(real, rows, call.rows)
+    return torch.where(real, rows, call.rows())
 
 
 def padded_rows(call: Call) -> Tensor:
@@ -37,7 +37,7 @@ def padded_rows(call: Call) -> Tensor:
     if call.batch_sizes is not None:
         longest = call.batch_sizes.shape[0]
     else:
-        longest = int(lengths_of(call).max()) if call.batch else 0
+        longest = int(lengths_of(call).max()) if call.batch() else 0
     return rows_at(call, torch.arange(longest, device=call.input.device)[:, None])
 
 

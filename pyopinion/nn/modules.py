@@ -189,7 +189,7 @@ class Recurrent(torch.nn.RNNBase):
         """Draws the recurrent dropout of one call."""
         if not (self.training and self.recurrent_dropout):
             return call
-        ones = call.input.new_ones((len(self._all_weights), call.batch, self.hidden_size))
+        ones = call.input.new_ones((len(self._all_weights), call.batch(), self.hidden_size))
         return call._replace(mask=torch.nn.functional.dropout(ones, self.recurrent_dropout))
 
     def _run(self, call: Call, w_hr: list[Tensor]) -> tuple[Tensor, Tensor, Tensor | None]:

@@ -23,7 +23,7 @@ def run(layer: Call) -> Outputs:
         raise ValueError(
             "ONNX export takes dense input, or padded input with lengths, in eval mode"
         )
-    tensors = [None if tensor is None else tensor.detach() for tensor in layer.differentiable]
+    tensors = [None if tensor is None else tensor.detach() for tensor in layer.differentiable()]
     layer = layer.with_differentiable(tensors)
     return _node(layer) if layer.cell in _NODES else reference.run(layer, _scan_node)
 
@@ -34,11 +34,11 @@ def describe_node(layer: Call) -> tuple[str, dict[str, Any], list[Tensor | None]
 
     def stacked(place: int) -> Tensor:
         by_gate = [
-            weight.chunk(len(order)) for weight in layer.weights[place :: layer.weights_per_scan]
+            weight.chunk(len(order)) for weight in layer.weights[place :: layer.weights_per_scan()]
         ]
         return torch.stack([torch.cat([gates[gate] for gate in order]) for gates in by_gate])
 
-    attributes: dict[str, Any] = {"hidden_size": layer.hidden}
+    attributes: dict[str, Any] = {"hidden_size": layer.hidden()}
     attributes["direction"] = "bidirectional" if layer.directions == 2 else "forward"
     if name == "RNN":
         attributes["activations"] = [layer.cell.capitalize()] * layer.directions
@@ -52,7 +52,7 @@ def _node(layer: Call) -> Outputs:
     name, attributes, weights = describe_node(layer)
     lengths = None if layer.lengths is None else layer.lengths.to(torch.int32)
     initial = [layer.h0, layer.c0] if name == "LSTM" else [layer.h0]
-    steps, state = layer.input.shape[0], (layer.directions, layer.batch, layer.hidden)
+    steps, state = layer.input.shape[0], (layer.directions, layer.batch(), layer.hidden())
     output, *final = torch.onnx.ops.symbolic_multi_out(
         name,
         [layer.input, *weights, lengths, *initial],

@@ -20,7 +20,7 @@ Optionals = Sequence[Tensor | None]
 
 def needs_gradient(call: Call) -> bool:
     if torch.is_grad_enabled():
-        for tensor in call.differentiable:
+        for tensor in call.differentiable():
             if tensor is not None and tensor.requires_grad:
                 return True
     return False
@@ -29,7 +29,7 @@ def needs_gradient(call: Call) -> bool:
 def run_directly(call: Call) -> Outputs:
     """`call` must be valid already, unless its back end checks it."""
     if needs_gradient(call):
-        outputs: Outputs = _Direct.apply(call, *call.differentiable)  # type: ignore[no-untyped-call, unused-ignore]
+        outputs: Outputs = _Direct.apply(call, *call.differentiable())  # type: ignore[no-untyped-call, unused-ignore]
         return outputs
     return _outputs(call, BACKENDS[call.input.device.type].forward(call, False))
 
@@ -45,7 +45,7 @@ def _outputs(call: Call, results: Sequence[Any]) -> Outputs:
 
 
 def _remember(ctx: Any, call: Call, saved: Tensor | None) -> None:
-    ctx.save_for_backward(saved, *call[4:7], *call.differentiable)
+    ctx.save_for_backward(saved, *call[4:7], *call.differentiable())
     ctx.settings = call[7:]
     ctx.set_materialize_grads(False)
 
@@ -66,7 +66,7 @@ def _gradients(
     with torch.autocast(input.device.type, enabled=False):
         return reference.differentiate(
             lambda tensors: reference.run(call.with_differentiable(tensors)),
-            call.differentiable,
+            call.differentiable(),
             d_results,
         )
 
@@ -124,11 +124,11 @@ def _stack(*arguments: Any) -> tuple[Tensor, ...]:
 def _fake_stack(*arguments: Any) -> tuple[Tensor, ...]:
     call, save = Call(*arguments[:_FIELDS]), arguments[-1]
     input = call.input
-    states = (call.layers * call.directions, call.batch, call.hidden)
+    states = (call.layers() * call.directions, call.batch(), call.hidden())
     backend = BACKENDS.get(input.device.type)  # the meta device has none
     size = backend.saved_size(call) if backend is not None and save else 0
     return (
-        input.new_empty((*input.shape[:-1], call.directions * call.hidden)),
+        input.new_empty((*input.shape[:-1], call.directions * call.hidden())),
         input.new_empty(states),
         input.new_empty(states if CELL_BY_NAME[call.cell].states == 2 else 0),
         input.new_empty(size, dtype=torch.promote_types(input.dtype, torch.float32)),

@@ -15,7 +15,7 @@ from pyopinion.nn.call import Call, Outputs
 
 def fold(layer: Call, w_hr: Sequence[Tensor]) -> Call:
     """The plain LSTM that computes m, for one layer with a P for each direction."""
-    weights, count = list(layer.weights), layer.weights_per_scan
+    weights, count = list(layer.weights), layer.weights_per_scan()
     for direction, projection in enumerate(w_hr):
         weights[direction * count + 1] = weights[direction * count + 1] @ projection
     plain = layer._replace(weights=weights, h0=None)
@@ -37,12 +37,12 @@ def run(layer: Call, w_hr: Sequence[Tensor], run_plain: Callable[[Call], Outputs
 
 def _with_initial_term(plain: Call, layer: Call, h0: Tensor) -> Call:
     """h0 is the projection of no m, so W h0 enters with the input of each first step."""
-    lengths, count = layout.lengths_of(layer), layer.weights_per_scan
+    lengths, count = layout.lengths_of(layer), layer.weights_per_scan()
     w_hh = layer.weights[1::count]
     starts = []
     for direction in range(layer.directions):
         rows = layout.rows_at(layer, lengths - 1 if direction else torch.zeros_like(lengths))
-        start = layout.unpad(h0[direction][None], rows[None], layer.rows)
+        start = layout.unpad(h0[direction][None], rows[None], layer.rows())
         starts.append(start.unflatten(0, layer.input.shape[:-1]))
     if layer.projected:
         terms = [start @ weight.T for start, weight in zip(starts, w_hh, strict=True)]

@@ -43,19 +43,19 @@ def run(call: Call, loop: Loop = _python_loop) -> Outputs:
         values = torch.where(real, values, 0)
 
     finals: list[State] = []
-    for index in range(call.layers):
+    for index in range(call.layers()):
         layer = call.layer(index, values)
         scans = [_scan(layer, direction, real, loop) for direction in range(call.directions)]
         values = torch.cat([output for output, _ in scans], -1)
         finals += [state for _, state in scans]
     states = [torch.stack(part) for part in zip(*finals, strict=True)]
-    output = values if rows is None else layout.unpad(values, rows, call.rows)
+    output = values if rows is None else layout.unpad(values, rows, call.rows())
     return output, states[0], states[1] if len(states) == 2 else None
 
 
 def _scan(layer: Call, direction: int, real: Tensor | None, loop: Loop) -> tuple[Tensor, State]:
     """One direction of one layer of padded input. `real` is [steps, batch, 1]."""
-    cell, count = CELL_BY_NAME[layer.cell], layer.weights_per_scan
+    cell, count = CELL_BY_NAME[layer.cell], layer.weights_per_scan()
     w_ih, w_hh, *biases = layer.weights[direction * count : (direction + 1) * count]
     b_ih, b_hh = biases or (None, None)
     if layer.projected:
@@ -73,7 +73,7 @@ def _scan(layer: Call, direction: int, real: Tensor | None, loop: Loop) -> tuple
         pairs = zip([output, *state], before, strict=True)
         return [torch.where(now[1], new, old) for new, old in pairs], torch.where(now[1], output, 0)
 
-    zeros = terms.new_zeros((layer.batch, layer.hidden))
+    zeros = terms.new_zeros((layer.batch(), layer.hidden()))
     initial = (layer.h0, layer.h0, layer.c0)[: 1 + cell.states]
     first = [zeros if given is None else given[direction] for given in initial]
     last, outputs = loop(

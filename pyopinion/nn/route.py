@@ -54,7 +54,7 @@ def _is_routine(module: RNNBase, call: Call) -> bool:
     """Whether the binding's own checks are enough: it does not know the module's sizes."""
     return (
         BACKENDS["cpu"] is cpu_backend
-        and context.is_routine(call.differentiable)
+        and context.is_routine(call.differentiable())
         and (call.projected or call.input.shape[-1] == module.input_size)
         and getattr(call.weights[1], "shape", ())[1:] == (module.hidden_size,)
     )
@@ -100,7 +100,7 @@ def _choose(call: Call, w_hr: Sequence[Tensor]) -> Route:
         return Route(
             "torch" if not traced and torch_kernel.can_express(call) else "reference", obstacle
         )
-    if traced or not context.are_plain(call.differentiable):
+    if traced or not context.are_plain(call.differentiable()):
         return Route("op", "a tracer or a tensor subclass must see one registered op")
     if torch_kernel.can_express(call):
         reason = (
@@ -127,8 +127,8 @@ def _folding_cost(call: Call, w_hr: Sequence[Tensor]) -> str | None:
     size, hidden = w_hr[0].shape
     features = call.input.shape[-1]
     # Multiply-adds per unit of a gate; W P is made once a call.
-    ours = call.rows * (features + hidden + size / 4) + size * hidden
-    theirs = call.rows * (features + size + size / 4)
+    ours = call.rows() * (features + hidden + size / 4) + size * hidden
+    theirs = call.rows() * (features + size + size / 4)
     if hidden > _FOLDING_HIDDEN and ours > _FOLDING_LIMIT * theirs:
         return "folding proj_size into so wide a scan would cost more than it saves"
     return None
@@ -143,14 +143,14 @@ def _follow(route: Route, call: Call, w_hr: Sequence[Tensor], dropout: float) ->
     if dropout:  # the reference cannot replay torch's masks
         return outputs[0].clone(), outputs[1], outputs[2]
 
-    count = len(call.differentiable)
+    count = len(call.differentiable())
 
     def plain(tensors: list[Any]) -> Outputs:
         return _run_layers(
             reference.run, call.with_differentiable(tensors[:count]), tensors[count:], 0
         )
 
-    return torch_kernel.with_our_autograd(outputs, [*call.differentiable, *w_hr], plain)
+    return torch_kernel.with_our_autograd(outputs, [*call.differentiable(), *w_hr], plain)
 
 
 def _run_layers(
@@ -159,7 +159,7 @@ def _run_layers(
     if not w_hr and not dropout and runner is not onnx_nodes.run:
         return runner(call)
     values, h_n, c_n = call.input, [], []
-    for index in range(call.layers):
+    for index in range(call.layers()):
         if index and dropout:
             values = torch.nn.functional.dropout(values, dropout)
         layer = call.layer(index, values)

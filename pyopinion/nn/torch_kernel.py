@@ -20,26 +20,28 @@ _KERNELS: dict[str, Callable[..., tuple[Tensor, ...]]] = {
 
 def can_express(call: Call) -> bool:
     plain = call.lengths is None and call.mask is None and not call.projected
-    return plain and call.cell in _KERNELS and call.rows > 0
+    return plain and call.cell in _KERNELS and call.rows() > 0
 
 
 def run(call: Call, w_hr: Sequence[Tensor], dropout: float) -> Outputs:
-    count, scans = call.weights_per_scan, call.layers * call.directions
+    count, scans = call.weights_per_scan(), call.layers() * call.directions
     weights: list[Tensor] = []
     for scan in range(scans):
         weights += [*call.weights[scan * count : (scan + 1) * count], *w_hr[scan : scan + 1]]
 
     def given(state: Tensor | None, size: int) -> Tensor:
         return (
-            call.input.new_zeros((scans, call.batch, size)) if state is None else state.contiguous()
+            call.input.new_zeros((scans, call.batch(), size))
+            if state is None
+            else state.contiguous()
         )
 
-    state: Tensor | list[Tensor] = given(call.h0, call.hidden)
+    state: Tensor | list[Tensor] = given(call.h0, call.hidden())
     if call.cell == "lstm":
-        state = [given(call.h0, call.hidden), given(call.c0, call.weights[1].shape[0] // 4)]
+        state = [given(call.h0, call.hidden()), given(call.c0, call.weights[1].shape[0] // 4)]
     # cuDNN keeps what backward needs only when told that it is training.
     train = dropout > 0 or needs_gradient(call)
-    options = (state, weights, call.bias, call.layers, dropout, train, call.directions == 2)
+    options = (state, weights, call.bias, call.layers(), dropout, train, call.directions == 2)
     if call.batch_sizes is None:
         results = _KERNELS[call.cell](call.input, *options, False)
     else:

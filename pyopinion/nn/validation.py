@@ -38,7 +38,7 @@ def check_tensors(module: RNNBase, call: Call, w_hr: Sequence[Tensor], autocast:
         if tensor.dtype != input.dtype and not (autocast and _castable(tensor, input)):
             raise RuntimeError(f"{name} has dtype {tensor.dtype} but input has {input.dtype}")
 
-    count = call.weights_per_scan
+    count = call.weights_per_scan()
     for scan, names in enumerate(module._all_weights):
         below = module.input_size if scan < call.directions else call.directions * visible
         shapes = ((rows, below), (rows, visible), (rows,), (rows,))
@@ -51,10 +51,12 @@ def check_tensors(module: RNNBase, call: Call, w_hr: Sequence[Tensor], autocast:
     scans = len(module._all_weights)
     if call.h0 is not None:
         check(
-            "hidden[0]" if call.cell == "lstm" else "hidden", call.h0, (scans, call.batch, visible)
+            "hidden[0]" if call.cell == "lstm" else "hidden",
+            call.h0,
+            (scans, call.batch(), visible),
         )
     if call.c0 is not None:
-        check("hidden[1]", call.c0, (scans, call.batch, hidden))
+        check("hidden[1]", call.c0, (scans, call.batch(), hidden))
 
 
 def _castable(*tensors: Tensor) -> bool:
@@ -64,9 +66,9 @@ def _castable(*tensors: Tensor) -> bool:
 def _check_count_tensors(call: Call) -> None:
     lengths, sizes = call.lengths, call.batch_sizes
     if lengths is not None:
-        if lengths.dim() != 1 or lengths.shape[0] != call.batch:
+        if lengths.dim() != 1 or lengths.shape[0] != call.batch():
             raise ValueError(
-                f"lengths must hold one number for each of the {call.batch} sequences, "
+                f"lengths must hold one number for each of the {call.batch()} sequences, "
                 f"but has shape {list(lengths.shape)}"
             )
         if not lengths.is_cpu and call.input.dim() == 2:
@@ -97,9 +99,9 @@ def check_counts(call: Call) -> None:
     if call.batch_sizes is not None:
         if sorted(values, reverse=True) != values or min(values, default=1) < 1:
             raise ValueError(f"batch_sizes must be positive and never rise, but is {counts}")
-        if values and call.batch != values[0]:
+        if values and call.batch() != values[0]:
             raise RuntimeError(
-                f"Expected a hidden state for {values[0]} sequences, got one for {call.batch}"
+                f"Expected a hidden state for {values[0]} sequences, got one for {call.batch()}"
             )
     elif values and (min(values) < 0 or (call.input.dim() == 3 and max(values) > limit)):
         index = next(index for index, value in enumerate(values) if not 0 <= value <= limit)

@@ -40,7 +40,7 @@ def test_lengths_on_the_device_are_clamped(target, family):
     wild = torch.tensor([5, -1, 2**40 + 1, 2, -(2**62)], device=target)
     with running(family, HALF, "device lengths"):
         results = [
-            with_gradients(ops.run_directly(each), call.differentiable)
+            with_gradients(ops.run_directly(each), call.differentiable())
             for each in (call, call._replace(lengths=wild))
         ]
     assert_same(*results, tolerance=0)
@@ -65,7 +65,7 @@ def test_strided_and_misaligned_arguments(target, family):
     for form in ("projected", "padded", "dense"):
         call = call_for(layer, [2, 3, 1], form)
         for change in (shifted, spread, lambda tensor: torch._neg_view(-tensor)):
-            changed = call.with_differentiable(list(map(change, call.differentiable)))
+            changed = call.with_differentiable(list(map(change, call.differentiable())))
             with running(family, HALF):
                 assert excess_errors(layer, changed._replace(mask=change(call.mask)), HALF) == {}
 

@@ -18,7 +18,7 @@ pytestmark = [
 
 
 def train(call):
-    return with_gradients(ops.run_directly(call), call.differentiable)
+    return with_gradients(ops.run_directly(call), call.differentiable())
 
 
 def problem(form, device="cuda"):

@@ -106,7 +106,7 @@ def test_bits_do_not_depend_on_the_order_of_threads(emulator, family, format, ce
     results = []
     for emulator.order in range(4):
         with running(family, format):
-            results.append(with_gradients(ops.run_directly(call), call.differentiable))
+            results.append(with_gradients(ops.run_directly(call), call.differentiable()))
     assert not any(tensor.isnan().any() for tensor in results[0])
     assert all(all(map(torch.equal, other, results[0])) for other in results[1:])
 

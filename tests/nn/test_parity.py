@@ -157,8 +157,8 @@ def test_gradcheck(device, cell):
         results = ops.run_directly(call.with_differentiable(tensors))
         return tuple(result for result in results if result is not None)
 
-    assert torch.autograd.gradcheck(run, call.differentiable, check_batched_grad=True)
-    assert torch.autograd.gradgradcheck(run, call.differentiable, fast_mode=True)
+    assert torch.autograd.gradcheck(run, call.differentiable(), check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(run, call.differentiable(), fast_mode=True)
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3,), (7, 11), (400,)])

@@ -123,13 +123,13 @@ def test_opcheck(device, cell, packed):
         layer.describe_call(input, make_state(layer, 4), None if packed else LENGTHS)[0]
     )
     call = call.with_differentiable(
-        [t if t is None else t.detach().requires_grad_() for t in call.differentiable]
+        [t if t is None else t.detach().requires_grad_() for t in call.differentiable()]
     )
     assert set(torch.library.opcheck(torch.ops.pyopinion.stack, (*call, True)).values()) == {
         "SUCCESS"
     }
 
-    call = call.with_differentiable([t if t is None else t.detach() for t in call.differentiable])
+    call = call.with_differentiable([t if t is None else t.detach() for t in call.differentiable()])
     output, h_n, _, saved = torch.ops.pyopinion.stack(*call, True)
     arguments = (*call, saved, output, h_n, None, [True, True, True])
     assert set(torch.library.opcheck(torch.ops.pyopinion.stack_backward, arguments).values()) == {
