@@ -32,6 +32,10 @@ class Case:
         layer = f"{self.cell} {self.features}>{self.layers}x{self.hidden}{ways}"
         return f"{layer}, {self.batch} x {steps}{outlier}"
 
+    @property
+    def streaming(self) -> bool:
+        return self.form == "dense" and self.steps == 1
+
     def lengths(self) -> Tensor:
         if self.form == "dense":
             return torch.full((self.batch,), self.steps)
@@ -44,13 +48,11 @@ class Case:
         """Floating-point operations in the matrix products, on real tokens."""
         directions = 1 + self.bidirectional
         inputs = self.features + (self.layers - 1) * directions * self.hidden
-        weights = (
-            directions
-            * CELL_BY_NAME[self.cell].gates
-            * self.hidden
-            * (inputs + self.layers * self.hidden)
-        )
-        return 2.0 * weights * int(self.lengths().sum()) * (3 if training else 1)
+        tokens = int(self.lengths().sum())
+        with_state = tokens if self.streaming else tokens - self.batch  # a zero state needs none
+        depth = inputs * tokens + self.layers * self.hidden * with_state
+        width = directions * CELL_BY_NAME[self.cell].gates * self.hidden
+        return 2.0 * width * depth * (3 if training else 1)
 
 
 @dataclass(frozen=True)
@@ -77,9 +79,8 @@ def make_problem(
         )
         widths = (case.features, (1 + case.bidirectional) * case.hidden)
         input, d_output = (torch.randn(*real.shape[:2], width) * real for width in widths)
-        streaming = case.form == "dense" and case.steps == 1
         shape = (len(layer.all_weights), case.batch, case.hidden)
-        state = [torch.randn(shape) for _ in range(CELL_BY_NAME[case.cell].states * streaming)]
+        state = [torch.randn(shape) for _ in range(CELL_BY_NAME[case.cell].states * case.streaming)]
     input, d_output, *state = (tensor.to(device, dtype) for tensor in (input, d_output, *state))
     return Problem(case, layer.to(device, dtype), input, d_output, lengths, tuple(state))
 
