@@ -74,7 +74,7 @@ class Network(torch.nn.Module):
         for layer in self.stack:
             outputs.append(layer.concatenated(rows, batch.lengths, projected=not outputs)[0])
             rows = self._dropped(outputs[-1], self.dropout.output)
-        logits = torch.addmm(self.head.bias[:, None], self.head.weight, rows.T)
+        logits = linear(self.head.weight, rows) + self.head.bias[:, None]
         return logits.unflatten(0, (-1, TAGS)), outputs
 
     def _projected(self, batch: Batch) -> torch.Tensor:
