@@ -96,7 +96,8 @@ class RatingClassifier(Model[Rating]):
             if values is None
             else (probabilities * values).sum(1).round(_DECIMALS).tolist()
         )
-        tables = map(dict, map(zip, repeat(names), probabilities.round(_DECIMALS).tolist()))
+        shares = iter(probabilities.round(_DECIMALS).ravel().tolist())  # each zip takes one row
+        tables = map(dict, map(zip, repeat(names), repeat(shares)))
         ratings = list(map(Rating, map(names.__getitem__, best.tolist()), tables, expected))
         if explain:
             worth = best[:, None] == np.arange(len(names)) if values is None else values

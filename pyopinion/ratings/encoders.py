@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from pyopinion import nn
 from pyopinion.nn.linear import linear
+from pyopinion.ratings.documents import cuts, edges
 
 
 def pool(rows: Tensor, lengths: Tensor, mode: str = "mean", ids: Tensor | None = None) -> Tensor:
@@ -22,6 +23,19 @@ def pool(rows: Tensor, lengths: Tensor, mode: str = "mean", ids: Tensor | None =
         ids = torch.arange(len(rows), device=rows.device)
     starts = (lengths.cumsum(0) - lengths).to(ids)
     return functional.embedding_bag(ids, rows, starts, mode=mode)
+
+
+def _in_pieces(
+    encode: Callable[[Tensor, Tensor], Tensor], ids: Tensor, lengths: Tensor, thread_tokens: int
+) -> Tensor:
+    """`encode(ids, lengths)`. CPU inference goes by pieces whose temporaries stay in cache."""
+    size = thread_tokens * torch.get_num_threads()
+    if torch.is_grad_enabled() or not ids.is_cpu or len(ids) < 2 * size:
+        return encode(ids, lengths)
+    starts = edges(lengths.numpy())
+    return torch.cat(
+        [encode(ids[starts[a] : starts[b]], lengths[a:b]) for a, b in cuts(starts, size)]
+    )
 
 
 class ConvEncoder(torch.nn.Module):
@@ -33,6 +47,7 @@ class ConvEncoder(torch.nn.Module):
     """
 
     WIDTHS = (1, 2, 3)
+    _PIECE_TOKENS = 16384
     # (width, distance from the sentence's end, whether that end is the last word)
     _EDGES = ((2, 0, False), (3, 0, False), (3, 1, False), (2, 0, True), (3, 0, True), (3, 1, True))
 
@@ -62,6 +77,9 @@ class ConvEncoder(torch.nn.Module):
         return linear(vectors, whole.T), (vectors @ edge).flatten(0, 1)
 
     def forward(self, vectors: Tensor | tuple[Tensor, ...], ids: Tensor, lengths: Tensor) -> Tensor:
+        return _in_pieces(partial(self._encode, vectors), ids, lengths, self._PIECE_TOKENS)
+
+    def _encode(self, vectors: Tensor | tuple[Tensor, ...], ids: Tensor, lengths: Tensor) -> Tensor:
         lengths = lengths.to(ids.device)
         width, distance, last = lengths.new_tensor(self._EDGES).T[:, :, None]
         place = torch.where(
@@ -85,11 +103,15 @@ class ConvEncoder(torch.nn.Module):
             total / (lengths - (width - 1)).clamp(min=1)[:, None] + window.get_parameter("bias")
             for width, window, total in zip(self.WIDTHS, self.filters, totals, strict=True)
         ]
-        return torch.stack(means).tanh().mean(0)
+        # tanh(x) = 2 sigmoid(2x) - 1, and torch's sigmoid is several times as fast on the CPU.
+        one, two, three = (mean.mul_(2).sigmoid_() for mean in means)
+        return (one + two).add_(three).mul_(2 / 3).sub_(1)
 
 
 class LSTMEncoder(torch.nn.Module):
     """The last state of an LSTM over the words; or, if bidirectional, the mean of its states."""
+
+    _PIECE_TOKENS = 2048
 
     def __init__(self, input_size: int, hidden_size: int, bidirectional: bool = False) -> None:
         super().__init__()
@@ -102,6 +124,9 @@ class LSTMEncoder(torch.nn.Module):
 
     def forward(self, vectors: Tensor | tuple[Tensor, ...], ids: Tensor, lengths: Tensor) -> Tensor:
         (table,) = self.project(vectors) if isinstance(vectors, Tensor) else vectors
+        return _in_pieces(partial(self._encode, table), ids, lengths, self._PIECE_TOKENS)
+
+    def _encode(self, table: Tensor, ids: Tensor, lengths: Tensor) -> Tensor:
         states, (last, _) = self.lstm.concatenated(
             functional.embedding(ids, table), lengths, projected=True
         )

@@ -132,3 +132,16 @@ def test_ngrams_count_once_and_stay_in_their_document(copies):
     repeated, empty, single, reverse = map(set, np.split(buckets, edges[1:-1])[-4:])
     assert np.diff(edges)[-4:].tolist() == [4, 0, 1, 3]
     assert empty < single < reverse < repeated
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+def test_inference_in_pieces_equals_one_pass(name, monkeypatch):
+    torch.manual_seed(0)
+    encoder = ENCODERS[name](7, 5).double()
+    monkeypatch.setattr(encoder, "_PIECE_TOKENS", 3)
+    lengths = torch.tensor([1, 2, 40, 1, 1, 3, 9] * torch.get_num_threads())
+    vectors, ids = torch.randn(11, 7).double(), torch.randint(11, (int(lengths.sum()),))
+    whole = encoder(vectors, ids, lengths)
+    with torch.no_grad():
+        for table in (vectors, encoder.project(vectors)):
+            torch.testing.assert_close(encoder(table, ids, lengths), whole)
