@@ -27,6 +27,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "cell": {"choices": ("relu", "tanh", "gated", "lstm", "gru"), "help": "the recurrent cell"},
     "layers": {"metavar": "N", "type": int, "help": "the network's depth"},
     "hidden": {"metavar": "N", "type": int, "help": "units in each layer and direction"},
+    "members": {"metavar": "N", "type": int, "help": "networks in the ensemble; 1 is fastest"},
     "bidirectional": {"action": argparse.BooleanOptionalAction, "help": "read both ways (default)"},
     "dropout": {"metavar": "P", "type": float, "help": "the share of units dropped in training"},
     "rate": {"metavar": "R", "type": float, "help": "the learning rate"},

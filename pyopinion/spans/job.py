@@ -91,8 +91,13 @@ class TaggerJob(Job):
                 output.register_hook(
                     partial(torch.add, other=output.detach(), alpha=self.recipe.activation_l2)
                 )
+        return torch.stack([self._loss(member, tags, batch.lengths) for member in logits]).mean()
+
+    def _loss(
+        self, logits: torch.Tensor, tags: torch.Tensor, lengths: torch.Tensor
+    ) -> torch.Tensor:
         if crf := self.tagger.network.crf:
-            return crf.loss(logits, tags, batch.lengths, -math.log(self.recipe.outside_weight))
+            return crf.loss(logits, tags, lengths, -math.log(self.recipe.outside_weight))
         return torch.nn.functional.cross_entropy(logits, tags, self.tag_weights, reduction="sum")
 
     def divisor(self, batch: Indices) -> float:
@@ -106,9 +111,10 @@ class TaggerJob(Job):
 
     def criteria(self) -> dict[str, torch.nn.Module]:
         if self.recipe.architecture.network_per_label:
+            parts = self.tagger.network.parts
             return {
-                f"{label} F1": part
-                for label, part in zip(self.labels, self.tagger.network.parts, strict=True)
+                f"{label} F1": torch.nn.ModuleList(parts[index :: len(self.labels)])
+                for index, label in enumerate(self.labels)
             }
         return {_MEAN: self.network}
 

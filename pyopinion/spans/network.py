@@ -22,6 +22,7 @@ class Architecture:
     spelling_width: int  # of the learned vector that a word's spelling features add up to
     network_per_label: bool
     crf: bool
+    members: int = 1  # networks that learn side by side, and predict by their mean logits
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ class Network(torch.nn.Module):
 
 
 class Networks(torch.nn.Module):
-    """One network for all labels, or one for each."""
+    """For each member of the ensemble, one network for all labels or one for each."""
 
     def __init__(
         self,
@@ -122,16 +123,19 @@ class Networks(torch.nn.Module):
         dropout: Dropout,
     ) -> None:
         super().__init__()
+        self.members = shape.members
         self.crf = Crf(labels, overlapping) if shape.crf else None
         shares = [1] * labels if shape.network_per_label else [labels]
-        self.parts = [Network(shape, sources, share, dropout) for share in shares]
+        self.parts = [Network(shape, sources, share, dropout) for share in shares * shape.members]
         self.networks = torch.nn.ModuleList(self.parts)
 
     def forward(self, batch: Batch) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        """Logits, [members, labels, tags, tokens], and every layer's output."""
         logits, outputs = zip(*(network(batch) for network in self.parts), strict=True)
-        return torch.cat(logits), [output for own in outputs for output in own]
+        by_member = torch.cat(logits).unflatten(0, (self.members, -1))
+        return by_member, [output for own in outputs for output in own]
 
     def probabilities(self, batch: Batch) -> torch.Tensor:
         """[labels, tags, tokens]."""
-        logits: torch.Tensor = self(batch)[0]
+        logits: torch.Tensor = self(batch)[0].mean(0)
         return self.crf.probabilities(logits, batch.lengths) if self.crf else logits.softmax(dim=1)

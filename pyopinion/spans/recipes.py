@@ -29,7 +29,9 @@ class Recipe:
 
 RECIPES = {
     "default": Recipe(
-        Architecture("lstm", 2, 100, True, spelling_width=64, network_per_label=False, crf=True),
+        Architecture(
+            "lstm", 2, 100, True, spelling_width=64, network_per_label=False, crf=True, members=3
+        ),
         Dropout(recurrent=0.1, output=0.25, input=0.3, spelling=0.4, word=0.08),
         Optimisation(epochs=8, rate=0.004, anneal=0.25, clip=1.0, average=2.0),
         batch_size=32,
@@ -53,7 +55,7 @@ RECIPES = {
 }
 
 _MAX_EPOCHS = 60
-_MAX_LAYERS, _MAX_HIDDEN = 32, 4096
+_LIMITS = {"layers": 32, "hidden": 4096, "members": 32}
 
 
 class Changes(TypedDict, total=False):
@@ -64,6 +66,7 @@ class Changes(TypedDict, total=False):
     layers: int | None
     hidden: int | None
     bidirectional: bool | None
+    members: int | None
     dropout: float | None
     rate: float | None
 
@@ -80,7 +83,7 @@ def choose_recipe(name: str, changes: Changes) -> Recipe:
     shape = replace(recipe.architecture, **given)
     if shape.cell not in nn.CELLS:
         raise InputError(f"the cell must be one of {', '.join(nn.CELLS)}, not {shape.cell!r}")
-    for option, limit in (("layers", _MAX_LAYERS), ("hidden", _MAX_HIDDEN)):
+    for option, limit in _LIMITS.items():
         if not 1 <= getattr(shape, option) <= limit:
             raise InputError(f"{option} must be from 1 to {limit}, not {getattr(shape, option)}")
     if share is not None and not 0 <= share < 1:

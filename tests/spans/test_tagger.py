@@ -127,12 +127,25 @@ def test_every_cell_learns(lexicon, cell):
     assert train(examples, vectors=vectors, **options).evaluate(examples)["X"].exact.f1 > 0.95
 
 
-def test_the_paper_recipe_has_a_network_a_label_and_one_bias(lexicon):
+def test_each_member_of_the_ensemble_learns_the_task_alone(lexicon):
+    examples, vectors = lexicon
+    model = train(examples, vectors=vectors, epochs=5, **QUICK)
+    first, second, third = model.network.parts
+    assert not torch.equal(first.head.weight, second.head.weight)
+    for member in (first, second, third):
+        model.network.parts = [member] * 3
+        assert model.evaluate(examples)["X"].exact.f1 > 0.95
+
+
+@pytest.mark.parametrize("members", [1, 2])
+def test_the_paper_recipe_has_a_network_a_label_and_one_bias(lexicon, members):
     examples, vectors = lexicon
     examples = [(words, [tag.replace("O", "B-Y") for tag in tags]) for words, tags in examples]
-    model = train(examples, vectors=vectors, recipe="paper", **QUICK | {"rate": None})
+    model = train(
+        examples, vectors=vectors, recipe="paper", members=members, **QUICK | {"rate": None}
+    )
     assert model.evaluate(examples)["all"].exact.f1 > 0.95
-    assert len(model.network.parts) == 2
+    assert len(model.network.parts) == 2 * members
     assert model.sources.spellings is model.thresholds is None
     assert not any(p.any() for name, p in model.network.named_parameters() if "bias_hh" in name)
 
