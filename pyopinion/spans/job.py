@@ -30,6 +30,8 @@ from pyopinion.training.run import Run
 MAX_LABELS = 256
 _MEAN = "mean F1"
 _FEW_UPDATES, _FEW_SPANS = 300, 100
+# Each layer of small initial weights shrinks the signal, and past this many nothing is learned.
+_SMALL_LAYERS = 3
 
 
 class TaggerJob(Job):
@@ -190,4 +192,9 @@ def _initialised(recipe: Recipe, sources: Sources, labels: int, overlapping: boo
             torch.nn.init.normal_(parameter, std=0.1)
         elif recipe.initial_range:
             torch.nn.init.uniform_(parameter, -recipe.initial_range, recipe.initial_range)
+    if recipe.initial_range:
+        for part in network.parts:
+            for name, parameter in part.layers[_SMALL_LAYERS:].named_parameters():
+                if "weight_ih" in name:
+                    torch.nn.init.kaiming_uniform_(parameter, nonlinearity="relu")
     return network

@@ -41,7 +41,16 @@ RECIPES = {
     "paper": Recipe(
         Architecture("relu", 3, 100, True, spelling_width=100, network_per_label=True, crf=False),
         Dropout(recurrent=0.1),
-        Optimisation(epochs=30, rate=0.001, method="sgd", momentum=0.7, l2=1e-4, rate_decay=0.999),
+        # A usual gradient's norm is 400, so the clip acts only when a ReLU recurrence explodes.
+        Optimisation(
+            epochs=30,
+            rate=0.001,
+            method="sgd",
+            momentum=0.7,
+            l2=1e-4,
+            rate_decay=0.999,
+            clip=2000.0,
+        ),
         batch_size=80,
         outside_weight=0.5,
         mean_loss=False,

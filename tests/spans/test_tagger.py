@@ -8,7 +8,9 @@ import pyopinion
 from pyopinion.errors import InputError, TrainingError
 from pyopinion.spans import Sentence, demo, inputs, read_corpus, score, train
 from pyopinion.spans.job import TaggerJob
+from pyopinion.spans.recipes import choose_recipe
 from pyopinion.spans.words import WordVectors
+from pyopinion.training.run import Run
 
 QUICK = {"quiet": True, "device": "cpu", "hidden": 16, "layers": 1, "rate": 0.02}
 
@@ -177,6 +179,17 @@ def test_nothing_but_o_is_reported_with_its_cause(sample):
         UserWarning, match="DSE, ESE .* nothing but O.*only 6 updates.*default recipe"
     ):
         train(sample, recipe="paper", epochs=3, quiet=True)
+
+
+def test_the_paper_recipe_keeps_its_signal_past_three_layers(lexicon):
+    def first_layers_gradient(layers):
+        recipe = choose_recipe("paper", {"layers": layers, "hidden": 25})
+        examples = read_corpus(lexicon[0])
+        job = TaggerJob(examples, examples, None, None, recipe, Run(), torch.device("cpu"))
+        job.network(job.train.batch(np.arange(len(examples))))[0][0, 0, 0].sum().backward()
+        return job.network.parts[0].stack[0].weight_ih_l0.grad.norm()
+
+    assert first_layers_gradient(6) > 0.2 * first_layers_gradient(3)
 
 
 def test_divergence_is_reported(lexicon):
