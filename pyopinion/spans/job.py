@@ -93,7 +93,8 @@ class TaggerJob(Job):
                 output.register_hook(
                     partial(torch.add, other=output.detach(), alpha=self.recipe.activation_l2)
                 )
-        return torch.stack([self._loss(member, tags, batch.lengths) for member in logits]).mean()
+        losses = torch.stack([self._loss(member, tags, batch.lengths) for member in logits])
+        return losses.mean() if self.recipe.mean_loss else losses.sum()
 
     def _loss(
         self, logits: torch.Tensor, tags: torch.Tensor, lengths: torch.Tensor
