@@ -20,7 +20,8 @@ from gpu_peers import compiled_peers
 from pyopinion.diagnostics.cases import CASES, Case, Problem, make_problem
 from pyopinion.diagnostics.contenders import OURS, Contender, ours, torch_peers
 from pyopinion.diagnostics.race import Race, race
-from pyopinion.nn import cuda_backend, cuda_plan
+from pyopinion.nn.backends.cuda import passes as cuda_backend
+from pyopinion.nn.backends.cuda import plan as cuda_plan
 from pyopinion.nn.call import Call
 
 Row = dict[str, Any]

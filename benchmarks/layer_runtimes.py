@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from pyopinion.diagnostics.cases import Problem
 from pyopinion.diagnostics.contenders import Contender, real_steps
-from pyopinion.nn.onnx_nodes import describe_node
+from pyopinion.nn.backends.onnx import describe_node
 
 SPIN_SECONDS = 0.06
 

@@ -13,13 +13,13 @@ import numpy as np
 import pycrfsuite
 import torch
 
+from pyopinion.io.files import read_text
 from pyopinion.spans import Scores, Sentence
 from pyopinion.spans.decoding import Floats, Thresholds, decode, encode_tags
 from pyopinion.spans.formats.mpqa import Mpqa
 from pyopinion.spans.metrics import score_tables
 from pyopinion.spans.tokenized import Style, flatten
 from pyopinion.spans.words import WordVectors
-from pyopinion.text.files import read_text
 
 LABELS = ("DSE", "ESE")
 TAGS = "OBI"

@@ -51,7 +51,7 @@ class Tensors {
   int device_ = current_device();
 };
 
-// pyopinion.nn.cuda_layout.Layout
+// pyopinion.nn.backends.cuda.layout.Layout
 struct Layout {
   Sequences sequences;
   int64_t rows;

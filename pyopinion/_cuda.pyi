@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from pyopinion.nn.cuda_layout import Layout
+from pyopinion.nn.backends.cuda.layout import Layout
 
 class Launcher:
     @staticmethod

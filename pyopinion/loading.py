@@ -6,9 +6,9 @@ from typing import Any
 import torch
 
 from pyopinion.errors import FilePath, InputError
+from pyopinion.io.model_file import ModelFile
+from pyopinion.model import Model
 from pyopinion.training.devices import pick_device
-from pyopinion.training.model import Model
-from pyopinion.training.model_file import ModelFile
 
 _MODEL_CLASSES = {"spans": "SpanTagger", "ratings": "RatingClassifier"}
 

@@ -7,8 +7,9 @@ import torch
 from layers import make_input, make_layer, make_state, pack, random_like
 
 from pyopinion.diagnostics.parity import TOLERANCES, call_errors
-from pyopinion.nn import cuda_layout, cuda_plan
-from pyopinion.nn.cuda_plan import Format
+from pyopinion.nn.backends.cuda import layout as cuda_layout
+from pyopinion.nn.backends.cuda import plan as cuda_plan
+from pyopinion.nn.backends.cuda.plan import Format
 
 DTYPES = {
     Format.FLOAT32: torch.float32,

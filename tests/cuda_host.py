@@ -12,8 +12,9 @@ from unittest import mock
 import torch
 from sanitizers import build
 
-from pyopinion.nn import cuda_backend, cuda_plan
 from pyopinion.nn.backends import BACKENDS
+from pyopinion.nn.backends.cuda import passes as cuda_backend
+from pyopinion.nn.backends.cuda import plan as cuda_plan
 
 # Set for the rerun of the tests under the sanitisers, whose build is then already made.
 TREE_VARIABLE = "PYOPINION_HARNESS_TREE"

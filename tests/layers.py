@@ -5,7 +5,7 @@ import torch
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 from pyopinion import nn
-from pyopinion.nn import reference
+from pyopinion.nn.backends import reference
 
 CELLS = list(nn.CELLS)
 TORCH_CELLS = [cell for cell in CELLS if cell != "gated"]

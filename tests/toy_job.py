@@ -7,9 +7,9 @@ import sys
 import numpy as np
 import torch
 
+from pyopinion.io.model_file import ModelFile
 from pyopinion.training.job import Job
 from pyopinion.training.loop import fit
-from pyopinion.training.model_file import ModelFile
 from pyopinion.training.optimiser import Optimisation
 from pyopinion.training.run import Run
 

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from pyopinion.loading import load
-    from pyopinion.training.model import Selection
+    from pyopinion.model import Selection
 
     selection = Selection(args.fold, args.split, args.text, args.label)
     arguments.print_scores(load(args.model, args.device).evaluate_file(args.data, selection), args)

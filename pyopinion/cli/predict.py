@@ -40,9 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from pyopinion.io.tables import KEY_RECORDS, open_table
     from pyopinion.loading import load
     from pyopinion.output.formats import write_predictions
-    from pyopinion.text.tables import KEY_RECORDS, open_table
 
     form = _format(args)
     with _destination(args, form) as out:
@@ -66,7 +66,7 @@ def _format(args: argparse.Namespace) -> str:
 
 @contextmanager
 def _destination(args: argparse.Namespace, form: str) -> Iterator[TextIO]:
-    from pyopinion.training.atomic import replacing
+    from pyopinion.io.atomic import replacing
 
     if args.out is None:
         if isinstance(sys.stdout, io.TextIOWrapper):

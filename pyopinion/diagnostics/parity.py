@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from pyopinion import nn
-from pyopinion.nn import reference, route
+from pyopinion.nn import route
+from pyopinion.nn.backends import reference
 from pyopinion.nn.call import Call
 
 # The largest relative error that each dtype's kernels may show.

@@ -9,8 +9,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 
-from pyopinion.nn import context, reference
-from pyopinion.nn.backends import BACKENDS
+from pyopinion.nn import context
+from pyopinion.nn.backends import BACKENDS, reference
 from pyopinion.nn.call import Call, Outputs, Wanted
 from pyopinion.nn.cells import CELL_BY_NAME
 from pyopinion.nn.validation import check_counts

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import RNNBase
 
-from pyopinion.nn import context, cpu_backend, onnx_nodes, ops, projection, reference, torch_kernel
-from pyopinion.nn.backends import BACKENDS
+from pyopinion.nn import context, ops, projection
+from pyopinion.nn.backends import BACKENDS, reference, torch_kernel
+from pyopinion.nn.backends import cpu as cpu_backend
+from pyopinion.nn.backends import onnx as onnx_nodes
 from pyopinion.nn.call import Call, Outputs
 from pyopinion.nn.validation import check_counts, check_tensors
 

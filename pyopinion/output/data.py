@@ -8,8 +8,8 @@ from operator import itemgetter
 from types import SimpleNamespace
 from typing import Any
 
+from pyopinion.io.tables import cell_text
 from pyopinion.output.records import Json, Record, Source
-from pyopinion.text.tables import cell_text
 
 # What a spreadsheet would run. A signed number is only a number.
 _FORMULA = re.compile(r"\s*[=@]|\s*[-+](?!([\d.,]+(e[-+]?\d+)?)?\Z)|[\t\r]", re.IGNORECASE)

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+from pyopinion.io.files import STDIN
+from pyopinion.io.tables import Table
+from pyopinion.model import Model, chunks
 from pyopinion.output import data, report, terminal
 from pyopinion.output.records import Record, Source
-from pyopinion.text.files import STDIN
-from pyopinion.text.tables import Table
-from pyopinion.training.model import Model, chunks
 from pyopinion.training.progress import advance, progress_bar
 
 

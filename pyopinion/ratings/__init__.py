@@ -1,10 +1,10 @@
 """Review ratings: Tang, Qin and Liu's document models, and a stronger default built on them."""
 
-from pyopinion.ratings.classifier import Rating, RatingClassifier, SentenceEffect
 from pyopinion.ratings.composers import Composer
 from pyopinion.ratings.documents import Documents
 from pyopinion.ratings.encoders import ConvEncoder, LSTMEncoder
 from pyopinion.ratings.metrics import RatingScores
+from pyopinion.ratings.model import Rating, RatingClassifier, SentenceEffect
 from pyopinion.ratings.network import RatingNetwork
 from pyopinion.ratings.training import train
 

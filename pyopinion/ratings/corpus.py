@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyopinion.errors import FilePath, InputError
+from pyopinion.model import chunks
 from pyopinion.ratings.documents import Counts, Documents
 from pyopinion.ratings.formats import Row, read_rows
 from pyopinion.ratings.labels import Labels, marks_no_number, number
 from pyopinion.text.tokens import tokenize
 from pyopinion.text.vocabulary import Vocabulary
-from pyopinion.training.model import chunks
 
 # A file or folder, or (text, label) pairs in which None and NaN mean missing.
 Reviews = FilePath | Iterable[tuple[str | None, str | float | None]]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pyopinion.ratings.classifier import RatingClassifier
+from pyopinion.ratings.model import RatingClassifier
 from pyopinion.ratings.training import train
 from pyopinion.training.run import Run
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pyopinion.errors import FilePath, InputError
-from pyopinion.text.files import read_lines, read_text
-from pyopinion.text.tables import labelled_rows
+from pyopinion.io.files import read_lines, read_text
+from pyopinion.io.tables import labelled_rows
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)")
 _FASTTEXT_LINE = re.compile(r"^\s*__label__|\s__label__[^\s\"]+\s*$")

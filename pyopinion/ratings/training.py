@@ -7,11 +7,11 @@ import torch
 
 from pyopinion.errors import FilePath, InputError
 from pyopinion.ratings import words
-from pyopinion.ratings.classifier import RatingClassifier
 from pyopinion.ratings.composers import COMPOSERS
 from pyopinion.ratings.corpus import Corpus, Reviews
 from pyopinion.ratings.encoders import ENCODERS
-from pyopinion.ratings.jobs import NetworkJob, NgramJob, Split
+from pyopinion.ratings.job import NetworkJob, NgramJob, Split
+from pyopinion.ratings.model import RatingClassifier
 from pyopinion.ratings.network import RatingNetwork
 from pyopinion.ratings.ngrams import NgramModel, bits_for
 from pyopinion.ratings.recipes import RECIPES, Recipe

@@ -4,9 +4,9 @@ from pyopinion.spans.comparison import compare
 from pyopinion.spans.corpus import read_corpus
 from pyopinion.spans.crossval import cross_validate
 from pyopinion.spans.metrics import Scores
+from pyopinion.spans.model import SpanTagger
 from pyopinion.spans.scoring import score
-from pyopinion.spans.tagger import SpanTagger
-from pyopinion.spans.trainer import train
+from pyopinion.spans.training import train
 from pyopinion.spans.types import Sentence, Span, TaggedText, TokenSpan
 
 __all__ = [

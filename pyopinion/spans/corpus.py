@@ -10,12 +10,12 @@ import numpy as np
 import xxhash
 
 from pyopinion.errors import FilePath, InputError
+from pyopinion.io.files import read_text
 from pyopinion.spans.formats.conll import parse_conll
 from pyopinion.spans.formats.mpqa import Fold, Mpqa
 from pyopinion.spans.formats.offsets import from_record, parse_records
 from pyopinion.spans.tags import parse_tag, spans_from_tags
 from pyopinion.spans.types import Example, Sentence, TaggedText, TokenSpan
-from pyopinion.text.files import read_text
 
 Data = FilePath | Iterable[Example | Mapping[str, Any] | Sequence[Any]]
 """A corpus's path, or examples: (text, spans), (tokens, tags), JSON records or our own types."""

@@ -9,16 +9,16 @@ from typing import Any, Unpack
 import numpy as np
 
 from pyopinion.errors import FilePath, InputError
+from pyopinion.io.atomic import check_writable, replacing
+from pyopinion.io.files import parse_json, read_text
 from pyopinion.spans.corpus import Data, digest, hold_out, is_folder, partition, read_corpus
 from pyopinion.spans.formats.mpqa import FOLDS, Fold, Mpqa
 from pyopinion.spans.metrics import LabelScores, Measure, Scores
 from pyopinion.spans.recipes import Changes, choose_recipe
-from pyopinion.spans.trainer import Trainer
+from pyopinion.spans.training import Trainer
 from pyopinion.spans.types import Example
 from pyopinion.spans.words import MAX_VECTORS
-from pyopinion.text.files import parse_json, read_text
 from pyopinion.training import processes
-from pyopinion.training.atomic import check_writable, replacing
 from pyopinion.training.run import Run
 
 _SPLIT_SEED = 0  # not the run's seed: runs can be compared only on the same folds

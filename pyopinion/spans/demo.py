@@ -3,8 +3,8 @@
 import re
 from importlib.resources import files
 
-from pyopinion.spans.tagger import SpanTagger
-from pyopinion.spans.trainer import train
+from pyopinion.spans.model import SpanTagger
+from pyopinion.spans.training import train
 from pyopinion.spans.types import Span, TaggedText
 from pyopinion.training.run import Run
 

@@ -9,21 +9,21 @@ import numpy as np
 import torch
 
 from pyopinion.errors import InputError
+from pyopinion.io.model_file import ModelFile, checksum
 from pyopinion.spans.corpus import digest
 from pyopinion.spans.decoding import BEGIN, OUTSIDE, decode, encode_tags
 from pyopinion.spans.encoder import Encoder
 from pyopinion.spans.inputs import Inputs, Sources
 from pyopinion.spans.metrics import check_labels, check_shared_label, score_tables
+from pyopinion.spans.model import SpanTagger
 from pyopinion.spans.network import Networks
 from pyopinion.spans.recipes import Recipe, schedule
 from pyopinion.spans.table import SpanTable
-from pyopinion.spans.tagger import SpanTagger
 from pyopinion.spans.thresholds import best_thresholds
 from pyopinion.spans.tokenized import Style, flatten, labels_of
 from pyopinion.spans.types import Example
 from pyopinion.spans.words import Spellings, WordVectors
 from pyopinion.training.job import Indices, Job
-from pyopinion.training.model_file import ModelFile, checksum
 from pyopinion.training.optimiser import Group
 from pyopinion.training.run import Run
 

@@ -1,1 +1,1 @@
-"""Text files, tables, tokens, vocabularies and word vectors."""
+"""Tokens, vocabularies and word vectors."""

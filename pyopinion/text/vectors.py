@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyopinion.errors import FilePath, InputError
-from pyopinion.text.files import open_bytes
+from pyopinion.io.files import open_bytes
 
 MAX_WIDTH = 10_000
 MAX_WORD_BYTES = 10_000

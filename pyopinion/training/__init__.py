@@ -1,1 +1,1 @@
-"""The training loop and the model file that both tasks share."""
+"""The training loop that all tasks share."""

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from pyopinion.errors import FilePath, InputError
-from pyopinion.training.atomic import has_content
+from pyopinion.io.atomic import has_content
+from pyopinion.io.model_file import ModelFile
 from pyopinion.training.curves import Epoch
-from pyopinion.training.model_file import ModelFile
 
 
 class Checkpoint:

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pyopinion.errors import FilePath, InputError
-from pyopinion.training.atomic import check_writable, replacing
+from pyopinion.io.atomic import check_writable, replacing
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pyopinion.training.model_file import ModelFile
+from pyopinion.io.model_file import ModelFile
 from pyopinion.training.optimiser import Group
 
 Indices = NDArray[np.int64]

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from pyopinion.errors import InputError, TrainingError
+from pyopinion.io.model_file import checksum
 from pyopinion.training import processes, weights
 from pyopinion.training.checkpoint import Checkpoint
 from pyopinion.training.curves import Epoch, plot
 from pyopinion.training.job import Indices, Job
-from pyopinion.training.model_file import checksum
 from pyopinion.training.optimiser import Optimisation, Optimiser
 from pyopinion.training.progress import Bar, advance, progress_bar
 from pyopinion.training.run import Run

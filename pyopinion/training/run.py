@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 
 from pyopinion.errors import FilePath, InputError
+from pyopinion.io.atomic import check_writable, has_content
+from pyopinion.io.model_file import is_model_file
 from pyopinion.training import processes
-from pyopinion.training.atomic import check_writable, has_content
 from pyopinion.training.curves import check_plot
 from pyopinion.training.devices import pick_device
-from pyopinion.training.model_file import is_model_file
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from pathlib import Path
 import pytest
 
 import pyopinion
+from pyopinion import model as contract
 from pyopinion.cli.main import _COMMANDS, main
-from pyopinion.training import model as contract
 
 MODELS = Path(__file__).parents[1] / "saved_models"
 SPANS, RATINGS = MODELS / "spans-default.model", MODELS / "ratings-default.model"

@@ -9,10 +9,12 @@ from layers import assert_same, every_cell, make_input, with_gradients
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pyopinion
-from pyopinion.nn import cuda_backend, ops, reference
+from pyopinion.nn import ops
+from pyopinion.nn.backends import reference
+from pyopinion.nn.backends.cuda import passes as cuda_backend
+from pyopinion.nn.backends.cuda.layout import Layout
+from pyopinion.nn.backends.cuda.plan import Format
 from pyopinion.nn.call import Wanted
-from pyopinion.nn.cuda_layout import Layout
-from pyopinion.nn.cuda_plan import Format
 
 EVERYTHING = Wanted(input=True, weights=True, state=True)
 in_half = pytest.mark.parametrize("family", "ABC")  # every family takes float16

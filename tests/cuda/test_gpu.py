@@ -5,8 +5,9 @@ import torch
 from cuda_cases import FORMS, call_for, excess_errors, layer_for, running
 from layers import assert_same, with_gradients
 
-from pyopinion.nn import cuda_backend, ops
-from pyopinion.nn.cuda_plan import Format
+from pyopinion.nn import ops
+from pyopinion.nn.backends.cuda import passes as cuda_backend
+from pyopinion.nn.backends.cuda.plan import Format
 
 HALF = Format.FLOAT16  # which every family takes
 LENGTHS = [9, 0, 4, 1, 9, 7, 3, 8, 2, 5]

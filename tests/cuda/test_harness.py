@@ -12,7 +12,7 @@ from cuda_cases import call_for, excess_errors, layer_for, running
 from cuda_host import TREE_VARIABLE, build_harness
 from sanitizers import ROOT, run, sanitizer_environment
 
-from pyopinion.nn.cuda_plan import Format
+from pyopinion.nn.backends.cuda.plan import Format
 
 HERE = Path(__file__).parent
 

@@ -7,8 +7,9 @@ import torch
 from cuda_cases import FORMATS_OF, FORMS, call_for, excess_errors, layer_for, running
 from layers import CELLS, every_cell, with_gradients
 
-from pyopinion.nn import cuda_backend, ops
-from pyopinion.nn.cuda_plan import Format
+from pyopinion.nn import ops
+from pyopinion.nn.backends.cuda import passes as cuda_backend
+from pyopinion.nn.backends.cuda.plan import Format
 
 every_family = pytest.mark.parametrize(
     ("family", "format"), [("A", Format.FLOAT32), ("B", Format.FLOAT16), ("C", Format.FLOAT32)]

@@ -3,8 +3,8 @@
 import pytest
 from layers import every_cell
 
-from pyopinion.nn import cuda_plan
-from pyopinion.nn.cuda_plan import Format, Limits, Shape, choose
+from pyopinion.nn.backends.cuda import plan as cuda_plan
+from pyopinion.nn.backends.cuda.plan import Format, Limits, Shape, choose
 
 pytestmark = pytest.mark.usefixtures("emulator")
 

@@ -8,7 +8,7 @@ import sys
 from cuda_host import build_harness
 from sanitizers import ROOT
 
-from pyopinion.nn.cuda_plan import THRESHOLDS
+from pyopinion.nn.backends.cuda.plan import THRESHOLDS
 
 
 def script(folder, *arguments, **environment):

@@ -7,7 +7,7 @@ import pytest
 from pyopinion.cli.main import main
 from pyopinion.diagnostics import cases, contenders
 from pyopinion.diagnostics.race import race
-from pyopinion.nn import cpu_backend
+from pyopinion.nn.backends import cpu as cpu_backend
 
 TINY = [
     cases.Case("gated", 5, 6, 2, True, 4, 3, "lengths"),

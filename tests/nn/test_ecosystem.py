@@ -26,7 +26,8 @@ from torch.nn.utils import parametrizations, prune
 
 import pyopinion
 from pyopinion import nn
-from pyopinion.nn import cpu_backend, route
+from pyopinion.nn import route
+from pyopinion.nn.backends import cpu as cpu_backend
 from pyopinion.nn.swapping import torch_twin
 
 

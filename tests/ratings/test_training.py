@@ -11,7 +11,7 @@ from pyopinion.errors import InputError
 from pyopinion.ratings import train
 from pyopinion.ratings.demo import SAMPLE
 from pyopinion.ratings.formats import read_rows
-from pyopinion.ratings.jobs import NetworkJob
+from pyopinion.ratings.job import NetworkJob
 
 CLOTHING = Path(__file__).parents[3] / "shared/data/clothing"
 

@@ -11,8 +11,8 @@ import toy_job
 from toy_job import SETTINGS, ToyJob, train
 
 from pyopinion.errors import InputError, TrainingError
+from pyopinion.io.model_file import ModelFile
 from pyopinion.training.devices import pick_device
-from pyopinion.training.model_file import ModelFile
 from pyopinion.training.run import Run
 
 

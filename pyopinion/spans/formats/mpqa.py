@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pyopinion.errors import FilePath, InputError
+from pyopinion.io.files import read_text
 from pyopinion.spans.formats.conll import parse_conll
 from pyopinion.spans.types import Example, Sentence
-from pyopinion.text.files import read_text
 
 FOLDS = 10
 

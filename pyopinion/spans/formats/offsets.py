@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pyopinion.errors import FilePath, InputError
+from pyopinion.io.files import json_objects, parse_json
 from pyopinion.spans.tags import BARE_LABEL
 from pyopinion.spans.types import Span, TaggedText
-from pyopinion.text.files import json_objects, parse_json
 
 _SPAN_KEYS = ("spans", "entities", "opinions", "annotations", "labels", "label")
 _DOCUMENT_KEYS = ("document", "doc_id", "document_id")

@@ -14,8 +14,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from pyopinion.errors import FilePath, InputError
-from pyopinion.text.files import open_bytes
-from pyopinion.training.atomic import replacing
+from pyopinion.io.atomic import replacing
+from pyopinion.io.files import open_bytes
 
 FORMAT_VERSION = 1
 _KEY = "pyopinion"  # the only one: safetensors writes several keys in a random order

@@ -11,8 +11,8 @@ from pyopinion.spans.corpus import Data, hold_out, is_folder, read_corpus
 from pyopinion.spans.encoder import Encoder
 from pyopinion.spans.formats.mpqa import Mpqa
 from pyopinion.spans.job import TaggerJob
+from pyopinion.spans.model import SpanTagger
 from pyopinion.spans.recipes import Changes, Recipe, choose_recipe
-from pyopinion.spans.tagger import SpanTagger
 from pyopinion.spans.tokenized import Style, flatten
 from pyopinion.spans.types import Example
 from pyopinion.spans.words import MAX_VECTORS, WordVectors

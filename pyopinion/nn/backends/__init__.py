@@ -5,7 +5,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from pyopinion.nn import cpu_backend, cuda_backend
+from pyopinion.nn.backends import cpu as cpu_backend
+from pyopinion.nn.backends.cuda import passes as cuda_backend
 from pyopinion.nn.call import Call, Gradients, Results, Wanted
 
 

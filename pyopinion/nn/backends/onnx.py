@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyopinion.nn import reference
+from pyopinion.nn.backends import reference
 from pyopinion.nn.call import Call, Outputs
 
 # ONNX's node, and which of torch's gates it wants in each place.

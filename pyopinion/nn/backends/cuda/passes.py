@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from pyopinion.nn import cuda_plan
+from pyopinion.nn.backends.cuda import plan as cuda_plan
+from pyopinion.nn.backends.cuda.layout import arrange
+from pyopinion.nn.backends.cuda.plan import Format
 from pyopinion.nn.call import Call, Gradients, Results, Wanted
 from pyopinion.nn.cells import CELL_BY_NAME
-from pyopinion.nn.cuda_layout import arrange
-from pyopinion.nn.cuda_plan import Format
 
 if TYPE_CHECKING:
     from pyopinion._cuda import Launcher

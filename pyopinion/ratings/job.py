@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pyopinion.ratings.classifier import RatingClassifier
+from pyopinion.io.model_file import ModelFile, checksum
 from pyopinion.ratings.documents import Counts, Documents
 from pyopinion.ratings.labels import Labels
 from pyopinion.ratings.metrics import RatingScores
+from pyopinion.ratings.model import RatingClassifier
 from pyopinion.ratings.recipes import Recipe
 from pyopinion.training.job import Indices, Job
-from pyopinion.training.model_file import ModelFile, checksum
 from pyopinion.training.optimiser import Group
 
 _NGRAM_BATCH = 64

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 import torch
 
 from pyopinion.errors import FilePath, InputError
-from pyopinion.training.model_file import ModelFile
+from pyopinion.io.model_file import ModelFile
 
 CHUNK_TEXTS = 4096
 CHUNK_CHARACTERS = 500_000

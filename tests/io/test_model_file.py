@@ -8,9 +8,9 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 from pyopinion.errors import InputError
+from pyopinion.io import model_file
+from pyopinion.io.model_file import ModelFile
 from pyopinion.loading import load
-from pyopinion.training import model_file
-from pyopinion.training.model_file import ModelFile
 
 SAVED = ModelFile(
     "toy",

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from pyopinion.errors import FilePath, InputError
-from pyopinion.text import columns, delimited, files
-from pyopinion.text.columns import Wanted
-from pyopinion.text.files import Line
+from pyopinion.io import columns, delimited, files
+from pyopinion.io.columns import Wanted
+from pyopinion.io.files import Line
 
 HEADER_ROWS = 50  # the header is among the first so many rows
 KEY_RECORDS = 1000  # JSON's columns are the keys of the first so many records

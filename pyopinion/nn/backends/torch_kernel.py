@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyopinion.nn import reference
+from pyopinion.nn.backends import reference
 from pyopinion.nn.call import Call, Outputs
 from pyopinion.nn.ops import needs_gradient
 

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyopinion.errors import InputError
-from pyopinion.text.files import MAX_RECORD
-from pyopinion.text.tables import labelled_rows, open_table
+from pyopinion.io.files import MAX_RECORD
+from pyopinion.io.tables import labelled_rows, open_table
 
 HEADER = ["id", "Review Text", "Rating"]
 ROWS = [

@@ -11,6 +11,8 @@ import torch
 from numpy.typing import NDArray
 
 from pyopinion.errors import FilePath, InputError
+from pyopinion.io.model_file import ModelFile
+from pyopinion.model import Model, Selection
 from pyopinion.ratings.corpus import Corpus, Reviews
 from pyopinion.ratings.documents import Documents
 from pyopinion.ratings.explanation import sentence_effects
@@ -21,8 +23,6 @@ from pyopinion.ratings.ngrams import NgramModel
 from pyopinion.ratings.scorer import Scorer
 from pyopinion.text.tokens import Tokens, tokenize
 from pyopinion.text.vocabulary import Vocabulary
-from pyopinion.training.model import Model, Selection
-from pyopinion.training.model_file import ModelFile
 
 _DECIMALS = 7  # the networks compute in float32
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from pyopinion.errors import FilePath, InputError
-from pyopinion.text import columns
-from pyopinion.text.files import MAX_RECORD, Line
+from pyopinion.io import columns
+from pyopinion.io.files import MAX_RECORD, Line
 
 SEPARATORS = "\t,;|"
 

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 
 from pyopinion.errors import FilePath, InputError
+from pyopinion.io.model_file import ModelFile
+from pyopinion.model import Model, Selection
 from pyopinion.spans.corpus import Data, read_corpus
 from pyopinion.spans.decoding import TAGS, Decoded, Floats, Thresholds, decode
 from pyopinion.spans.encoder import Encoder
@@ -19,8 +21,6 @@ from pyopinion.spans.tokenized import Style, Tokenized, flatten, labels_of, toke
 from pyopinion.spans.types import Span, TaggedText
 from pyopinion.spans.words import Spellings, WordVectors
 from pyopinion.text.vocabulary import Vocabulary
-from pyopinion.training.model import Model, Selection
-from pyopinion.training.model_file import ModelFile
 
 _FINGERPRINT_TOLERANCE = 0.05  # far above the difference between devices
 

@@ -1,0 +1,1 @@
+"""Files, tables, atomic writes and the model file."""
