@@ -17,7 +17,7 @@ stages=(build test memcheck racecheck race thresholds compiled)
 declare -A seconds=([build]=70 [test]=70 [memcheck]=35 [racecheck]=35 [race]=140 [thresholds]=35 [compiled]=80)
 
 target=gpu
-timing=("$python" benchmarks/gpu.py --out "$out")
+timing=("$python" benchmarks/cuda/race.py --out "$out")
 if [ "${1:-}" = --rehearse ]; then
   shift
   target=emulated

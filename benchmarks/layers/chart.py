@@ -1,6 +1,6 @@
 """Draws the JSON of layer_race.py: how many times as fast as the fastest peer each case is.
 
-python benchmarks/layer_chart.py docs/figures/layers.json docs/figures/layers.svg
+python benchmarks/layers/chart.py docs/figures/layers.json docs/figures/layers.svg
 """
 
 import argparse

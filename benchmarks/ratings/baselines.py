@@ -7,9 +7,9 @@ from typing import Any
 import fasttext
 import numpy as np
 import torch
+from data import Data, Part
 from gensim.models.doc2vec import Doc2Vec, TaggedDocument
 from numpy.typing import NDArray
-from ratings_data import Data, Part
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_union
 from sklearn.preprocessing import normalize

@@ -1,7 +1,7 @@
 """Races the layers against every CPU peer, and writes the figures as JSON.
 
-python benchmarks/layer_race.py --threads 2 --json table.json     the fixed cases
-python benchmarks/layer_race.py --fresh 50                        shapes drawn for this run
+python benchmarks/layers/race.py --threads 2 --json table.json     the fixed cases
+python benchmarks/layers/race.py --fresh 50                        shapes drawn for this run
 """
 
 import argparse
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from layer_runtimes import runtime_peers
+from runtimes import runtime_peers
 
 from pyopinion.diagnostics.cases import CASES, Case, fresh_cases, make_problem
 from pyopinion.diagnostics.contenders import OURS, ours, torch_peers

@@ -1,6 +1,6 @@
 """The paper's tagger beside the same model on torch.nn.RNN: an epoch, and tagging raw text.
 
-    python benchmarks/spans_speed.py MPQA VECTORS
+    python benchmarks/spans/speed.py MPQA VECTORS
 
 Both sides share the batches, optimiser, tokeniser and decoder. Only ours pays for recurrent
 dropout and the penalty on hidden layers, which torch.nn.RNN cannot do.
@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from spans_prose import documents_of
+from prose import documents_of
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 

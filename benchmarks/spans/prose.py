@@ -1,6 +1,6 @@
 """What a tagger loses when MPQA comes as ordinary prose, a document a text, and not as tokens.
 
-python benchmarks/spans_prose.py MODEL MPQA [--fold K]
+python benchmarks/spans/prose.py MODEL MPQA [--fold K]
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The fixed cases under pytest-benchmark: pytest benchmarks/test_layers.py"""
+"""The fixed cases under pytest-benchmark: pytest benchmarks/layers/test_layers.py"""
 
 import pytest
 import torch

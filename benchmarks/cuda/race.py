@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from gpu_peers import compiled_peers
+from peers import compiled_peers
 
 from pyopinion.diagnostics.cases import CASES, Case, Problem, make_problem
 from pyopinion.diagnostics.contenders import OURS, Contender, ours, torch_peers

@@ -1,8 +1,8 @@
 """Rebuild Tang, Qin and Liu's two tables on a corpus. A finished row is never run again.
 
 examples:
-  python benchmarks/ratings_tables.py DATA/clothing
-  python benchmarks/ratings_tables.py DATA/imdb --only default 'conv/*'
+  python benchmarks/ratings/accuracy.py DATA/clothing
+  python benchmarks/ratings/accuracy.py DATA/imdb --only default 'conv/*'
 """
 
 import json
@@ -11,8 +11,8 @@ from fnmatch import fnmatch
 from typing import Any
 
 import numpy as np
-from ratings_baselines import BASELINES
-from ratings_data import Data, parser_for
+from baselines import BASELINES
+from data import Data, parser_for
 
 from pyopinion.ratings import train
 from pyopinion.ratings.composers import COMPOSERS

@@ -11,7 +11,7 @@ from typing import Any
 import fasttext
 import numpy as np
 import torch
-from ratings_data import Data, parser_for
+from data import Data, parser_for
 from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils import rnn

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from itertools import cycle, islice
 
-from ratings_data import Data, parser_for
+from data import Data, parser_for
 
 WORDS = 150
 
