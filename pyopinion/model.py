@@ -3,12 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 import torch
 
 from pyopinion.errors import FilePath, InputError
 from pyopinion.io.model_file import ModelFile
+from pyopinion.training.devices import pick_device
+
+# Each task is the package of that name, and this is its Model. They are imported on first use.
+TASKS = {"spans": "SpanTagger", "ratings": "RatingClassifier"}
 
 CHUNK_TEXTS = 4096
 CHUNK_CHARACTERS = 500_000
@@ -75,6 +80,15 @@ class Model(ABC, Generic[Prediction]):
     @classmethod
     @abstractmethod
     def from_file(cls, saved: ModelFile, device: torch.device) -> Self: ...
+
+
+def load(path: FilePath, device: str | torch.device = "auto") -> Model[Any]:
+    """Open a model file. "auto" puts the model on the GPU where there is one."""
+    saved = ModelFile.read(path)
+    if saved.task not in TASKS:
+        raise InputError(f"the file holds {saved.task!r}, not a {' or '.join(TASKS)} model", path)
+    kind: type[Model[Any]] = getattr(import_module(f"pyopinion.{saved.task}"), TASKS[saved.task])
+    return kind.from_file(saved, pick_device(device))
 
 
 def chunks(

@@ -23,7 +23,7 @@ from pyopinion.spans.inputs import Batch
 from pyopinion.spans.job import TaggerJob
 from pyopinion.spans.network import Network
 from pyopinion.spans.recipes import choose_recipe
-from pyopinion.spans.training import Trainer
+from pyopinion.spans.train import Trainer
 from pyopinion.spans.words import MAX_VECTORS
 from pyopinion.training.loop import fit
 from pyopinion.training.run import Run

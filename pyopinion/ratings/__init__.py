@@ -6,7 +6,7 @@ from pyopinion.ratings.encoders import ConvEncoder, LSTMEncoder
 from pyopinion.ratings.metrics import RatingScores
 from pyopinion.ratings.model import Rating, RatingClassifier, SentenceEffect
 from pyopinion.ratings.network import RatingNetwork
-from pyopinion.ratings.training import train
+from pyopinion.ratings.train import train
 
 __all__ = [
     "Composer",

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from pyopinion.ratings.model import RatingClassifier
-from pyopinion.ratings.training import train
+from pyopinion.ratings.train import train
 from pyopinion.training.run import Run
 
 SAMPLE = Path(__file__).with_name("sample.csv")

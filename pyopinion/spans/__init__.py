@@ -6,7 +6,7 @@ from pyopinion.spans.crossval import cross_validate
 from pyopinion.spans.metrics import Scores
 from pyopinion.spans.model import SpanTagger
 from pyopinion.spans.scoring import score
-from pyopinion.spans.training import train
+from pyopinion.spans.train import train
 from pyopinion.spans.types import Sentence, Span, TaggedText, TokenSpan
 
 __all__ = [

@@ -15,7 +15,7 @@ from pyopinion.spans.corpus import Data, digest, hold_out, is_folder, partition,
 from pyopinion.spans.formats.mpqa import FOLDS, Fold, Mpqa
 from pyopinion.spans.metrics import LabelScores, Measure, Scores
 from pyopinion.spans.recipes import Changes, choose_recipe
-from pyopinion.spans.training import Trainer
+from pyopinion.spans.train import Trainer
 from pyopinion.spans.types import Example
 from pyopinion.spans.words import MAX_VECTORS
 from pyopinion.training import processes

@@ -4,7 +4,7 @@ import re
 from importlib.resources import files
 
 from pyopinion.spans.model import SpanTagger
-from pyopinion.spans.training import train
+from pyopinion.spans.train import train
 from pyopinion.spans.types import Span, TaggedText
 from pyopinion.training.run import Run
 

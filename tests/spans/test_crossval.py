@@ -8,7 +8,7 @@ from pyopinion.errors import InputError
 from pyopinion.spans import Scores, compare, cross_validate
 from pyopinion.spans.crossval import CrossValidation
 from pyopinion.spans.metrics import LabelScores, Measure
-from pyopinion.spans.training import Trainer
+from pyopinion.spans.train import Trainer
 
 QUICK = {"quiet": True, "hidden": 8, "layers": 1, "rate": 0.05, "epochs": 3}
 FLAGS = ["--quiet", "--hidden=8", "--layers=1", "--rate=0.05", "--epochs=3"]
