@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
 
 from pyopinion.errors import FilePath, InputError
 from pyopinion.io.model_file import ModelFile
+from pyopinion.output.renderer import Prediction, Renderer, Result
 from pyopinion.training.devices import pick_device
 
 # Each task is the package of that name, and this is its Model. They are imported on first use.
@@ -19,24 +19,7 @@ CHUNK_TEXTS = 4096
 CHUNK_CHARACTERS = 500_000
 
 
-class Result(Protocol):
-    """A prediction for one text, or the scores on a corpus (which also print as a table)."""
-
-    def to_json(self) -> dict[str, Any]: ...
-
-
-Prediction = TypeVar("Prediction", bound=Result)
 Item = TypeVar("Item")
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Which part of a corpus to read. None means not given."""
-
-    fold: int | None = None
-    split: str | None = None  # of an MPQA fold: "train", "dev" or "test"
-    text: str | None = None  # column names
-    label: str | None = None
 
 
 class Model(ABC, Generic[Prediction]):
@@ -62,17 +45,16 @@ class Model(ABC, Generic[Prediction]):
         """Write the model as one file, atomically."""
         self.to_file().write(path)
 
-    def to_conll(self, text: str, prediction: Prediction) -> str:
-        """The text's tokens and predicted tags in columns, and a blank line after a sentence."""
-        raise InputError(f"CoNLL output needs a spans model, and this is a {self.task} model")
-
     @abstractmethod
     def predict_chunk(self, texts: list[str], explain: bool) -> list[Prediction]:
         """Predict a bounded number of texts, empty ones included."""
 
     @abstractmethod
-    def evaluate_file(self, path: FilePath, selection: Selection) -> Result:
-        """Score the model on a labelled corpus."""
+    def evaluate(self, data: Any, /) -> Result:
+        """Score the model on a labelled corpus. Each task adds its own keywords."""
+
+    @abstractmethod
+    def renderer(self, explain: bool) -> Renderer[Prediction]: ...
 
     @abstractmethod
     def to_file(self) -> ModelFile: ...

@@ -5,7 +5,7 @@ import json
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pyopinion.model import Result
+    from pyopinion.output.renderer import Result
     from pyopinion.training.run import Run
 
 

@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from pyopinion.cli.streaming import write_predictions
     from pyopinion.io.tables import table_of_lines
-    from pyopinion.output.formats import write_predictions
     from pyopinion.training.run import Run
 
     for title, command in ("Kernels", ["check"]), ("Speed", ["bench", "--quick"]):

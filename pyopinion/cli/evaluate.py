@@ -7,8 +7,12 @@ examples:
 """
 
 import argparse
+import inspect
 
 from pyopinion.cli import arguments
+from pyopinion.errors import InputError
+
+_SELECTORS = ("fold", "split", "text", "label")  # each task's `evaluate` takes some of them
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,8 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from pyopinion.loading import load
-    from pyopinion.model import Selection
+    from pyopinion.model import load
 
-    selection = Selection(args.fold, args.split, args.text, args.label)
-    arguments.print_scores(load(args.model, args.device).evaluate_file(args.data, selection), args)
+    model = load(args.model, args.device)
+    options = {name: value for name in _SELECTORS if (value := getattr(args, name)) is not None}
+    if foreign := options.keys() - inspect.signature(model.evaluate).parameters.keys():
+        raise InputError(f"--{min(foreign)} does not apply to a {model.task} model")
+    arguments.print_scores(model.evaluate(args.data, **options), args)

@@ -40,9 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from pyopinion.cli.streaming import write_predictions
     from pyopinion.io.tables import KEY_RECORDS, open_table
-    from pyopinion.loading import load
-    from pyopinion.output.formats import write_predictions
+    from pyopinion.model import load
 
     form = _format(args)
     with _destination(args, form) as out:

@@ -3,63 +3,36 @@
 import csv
 import json
 import re
-from collections.abc import Iterable, Iterator
-from operator import itemgetter
+from collections.abc import Iterable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
 from pyopinion.io.tables import cell_text
-from pyopinion.output.records import Json, Record, Source
+from pyopinion.output.renderer import Record, Renderer
 
 # What a spreadsheet would run. A signed number is only a number.
 _FORMULA = re.compile(r"\s*[=@]|\s*[-+](?!([\d.,]+(e[-+]?\d+)?)?\Z)|[\t\r]", re.IGNORECASE)
+_WRITER = csv.writer(SimpleNamespace(write=str))  # so that writerow returns the line
 
 
-def json_lines(records: Iterable[Record], source: Source) -> Iterator[str]:
-    for text, _, prediction in records:
-        # With their text, spans can be read back as a corpus.
-        yield (
-            json.dumps({"text": text, **prediction} if source.task == "spans" else prediction)
-            + "\n"
-        )
+def json_lines(records: Iterable[Record], renderer: Renderer[Any]) -> Iterator[str]:
+    for record in records:
+        yield json.dumps(renderer.json(record)) + "\n"
 
 
-def csv_lines(records: Iterable[Record], source: Source, explain: bool) -> Iterator[str]:
-    writer = csv.writer(SimpleNamespace(write=str))  # so that writerow returns the line
-
-    def line(values: Iterable[Any]) -> str:
-        cells = map(cell_text, values)
-        return str(writer.writerow("'" + cell if _FORMULA.match(cell) else cell for cell in cells))
-
-    if source.task == "spans":
-        added = [f"predicted {label}" for label in source.labels]
-    else:
-        added = ["predicted", "expected", *(f"probability {label}" for label in source.labels)]
-        added += ["most up", "most down"] * explain
-    header = list(source.columns)
-    for name in added:
+def csv_lines(
+    records: Iterable[Record], renderer: Renderer[Any], columns: Sequence[str]
+) -> Iterator[str]:
+    header = list(columns)
+    for name in renderer.columns:
         while name in header:
             name += " (new)"
         header.append(name)
-    yield line(header)
-    for _, cells, prediction in records:
-        found = (
-            _spans(prediction, source) if source.task == "spans" else _rating(prediction, explain)
-        )
-        yield line([*cells, *found])
+    yield csv_line(header)
+    for record in records:
+        yield csv_line([*record.cells, *renderer.cells(record.prediction)])
 
 
-def _spans(prediction: Json, source: Source) -> Iterator[str]:
-    for label in source.labels:
-        yield " | ".join(span["text"] for span in prediction["spans"] if span["label"] == label)
-
-
-def _rating(prediction: Json, explain: bool) -> Iterator[Any]:
-    yield from (
-        prediction["label"],
-        prediction.get("expected"),
-        *prediction["probabilities"].values(),
-    )
-    if explain:
-        sentences = [{"text": "", "effect": 0}, *prediction.get("sentences", [])]
-        yield from (pick(sentences, key=itemgetter("effect"))["text"] for pick in (max, min))
+def csv_line(values: Iterable[Any]) -> str:
+    cells = map(cell_text, values)
+    return str(_WRITER.writerow("'" + cell if _FORMULA.match(cell) else cell for cell in cells))

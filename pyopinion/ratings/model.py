@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
 from itertools import islice, repeat
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pyopinion.errors import FilePath, InputError
 from pyopinion.io.model_file import ModelFile
-from pyopinion.model import Model, Selection
+from pyopinion.model import Model
 from pyopinion.ratings.corpus import Corpus, Reviews
 from pyopinion.ratings.documents import Documents
 from pyopinion.ratings.explanation import sentence_effects
@@ -20,39 +18,13 @@ from pyopinion.ratings.labels import Labels
 from pyopinion.ratings.metrics import RatingScores
 from pyopinion.ratings.network import RatingNetwork
 from pyopinion.ratings.ngrams import NgramModel
+from pyopinion.ratings.render import RatingRenderer
 from pyopinion.ratings.scorer import Scorer
+from pyopinion.ratings.types import Rating, SentenceEffect
 from pyopinion.text.tokens import Tokens, tokenize
 from pyopinion.text.vocabulary import Vocabulary
 
 _DECIMALS = 7  # the networks compute in float32
-
-
-@dataclass(frozen=True, slots=True)
-class SentenceEffect:
-    """How far `text[start:end]` raised the expected rating, or the predicted name's probability."""
-
-    start: int
-    end: int
-    text: str
-    effect: float
-
-
-@dataclass(slots=True)
-class Rating:
-    """The most probable label. `expected` needs numeric labels, and `sentences` needs `explain`."""
-
-    label: str
-    probabilities: dict[str, float]
-    expected: float | None = None
-    sentences: tuple[SentenceEffect, ...] | None = None
-
-    def to_json(self) -> dict[str, Any]:
-        record: dict[str, Any] = {"label": self.label, "probabilities": self.probabilities}
-        if self.expected is not None:
-            record["expected"] = self.expected
-        if self.sentences is not None:
-            record["sentences"] = [asdict(sentence) for sentence in self.sentences]
-        return record
 
 
 class RatingClassifier(Model[Rating]):
@@ -80,10 +52,8 @@ class RatingClassifier(Model[Rating]):
         targets = corpus.targets[corpus.usable]
         return RatingScores.of(probabilities, self._classes, targets, corpus.labels, skipped)
 
-    def evaluate_file(self, path: FilePath, selection: Selection) -> RatingScores:
-        if selection.fold is not None or selection.split is not None:
-            raise InputError("folds and splits belong to MPQA, and this is a ratings model")
-        return self.evaluate(path, text=selection.text, label=selection.label)
+    def renderer(self, explain: bool) -> RatingRenderer:
+        return RatingRenderer(self._classes, explain)
 
     def predict_chunk(self, texts: list[str], explain: bool) -> list[Rating]:
         tokens = tokenize(texts, self.vocabulary)

@@ -7,17 +7,17 @@ from typing import Self
 import numpy as np
 import torch
 
-from pyopinion.errors import FilePath, InputError
+from pyopinion.errors import InputError
 from pyopinion.io.model_file import ModelFile
-from pyopinion.model import Model, Selection
+from pyopinion.model import Model
 from pyopinion.spans.corpus import Data, read_corpus
 from pyopinion.spans.decoding import TAGS, Decoded, Floats, Thresholds, decode
 from pyopinion.spans.encoder import Encoder
-from pyopinion.spans.formats.conll import format_conll
 from pyopinion.spans.inputs import Inputs, Sources
 from pyopinion.spans.metrics import Scores, check_shared_label, score_tables
 from pyopinion.spans.network import Architecture, Dropout, Networks
-from pyopinion.spans.tokenized import Style, Tokenized, flatten, labels_of, token_spans
+from pyopinion.spans.render import SpanRenderer
+from pyopinion.spans.tokenized import Style, Tokenized, flatten, labels_of
 from pyopinion.spans.types import Span, TaggedText
 from pyopinion.spans.words import Spellings, WordVectors
 from pyopinion.text.vocabulary import Vocabulary
@@ -52,10 +52,8 @@ class SpanTagger(Model[TaggedText]):
         tokens, gold = flatten(examples, labels, self.style)
         return score_tables(gold, self._tag(tokens).spans, labels)
 
-    def evaluate_file(self, path: FilePath, selection: Selection) -> Scores:
-        if selection.text is not None or selection.label is not None:
-            raise InputError("--text and --label apply to a ratings model, and this one tags spans")
-        return self.evaluate(path, fold=selection.fold, split=selection.split)
+    def renderer(self, explain: bool = False) -> SpanRenderer:
+        return SpanRenderer(self.labels, self.style, self.overlapping)
 
     def predict_chunk(self, texts: list[str], explain: bool) -> list[TaggedText]:
         forms = Vocabulary()
@@ -82,18 +80,6 @@ class SpanTagger(Model[TaggedText]):
             TaggedText(text, tuple(spans[first:end]))
             for text, (first, end) in zip(texts, bounds, strict=True)
         ]
-
-    def to_conll(self, text: str, prediction: TaggedText) -> str:
-        """One column of tags or, where labels can overlap, a column for each."""
-        tokens = self.style.split([text], Vocabulary())
-        offsets = zip(tokens.starts.tolist(), tokens.ends.tolist(), strict=True)
-        words = [text[start:end] for start, end in offsets]
-        spans = token_spans(prediction.spans, tokens)
-        if self.overlapping:
-            columns = [[span for span in spans if span.label == label] for label in self.labels]
-        else:
-            columns = [spans]
-        return format_conll(words, columns, tokens.sentence_lengths.tolist())
 
     @torch.inference_mode()
     def probabilities(self, inputs: Inputs) -> Floats:

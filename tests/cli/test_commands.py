@@ -156,7 +156,7 @@ def test_faults_are_one_line_and_lose_nothing(run):
         "predict model reviews.csv --text Body": "no column 'Body' among 'Stars', 'Review'",
         "predict model reviews.csv --out reviews.csv": "would overwrite an input",
         "predict model reviews.csv --out out.xlsx": "give --format",
-        "predict model reviews.csv --format conll": "needs a spans model",
+        "predict model reviews.csv --format conll": "ratings cannot be written as conll",
         "predict model reviews.csv --device abacus": "abacus",
         "train ratings absent --out nowhere/model": "nowhere/model: cannot be written",
         "train spans absent --out nowhere/model": "nowhere/model: cannot be written",

@@ -1,43 +1,56 @@
 import csv
 import io
+import os
 from html.parser import HTMLParser
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pyopinion.output.data import csv_lines
-from pyopinion.output.records import Record, Source, pieces
-from pyopinion.output.report import html_parts
-from pyopinion.output.terminal import text_lines
+from pyopinion.output.formats import write_records
+from pyopinion.output.renderer import Record, pieces
+from pyopinion.ratings import Rating, SentenceEffect
+from pyopinion.ratings.labels import Labels
+from pyopinion.ratings.render import RatingRenderer
+from pyopinion.spans import Span, TaggedText
+from pyopinion.spans.render import SpanRenderer
+from pyopinion.spans.tokenized import Style
 
 MARKUP = """<script>alert(1)</script> & "it's" </p><!-- $title"""
-SPANS = Source("in.csv", ["text"], "spans", ["DSE", "ESE"])
-RATINGS = Source("in.csv", ["id", "predicted"], "ratings", ["1", "5"])
+
+
+def spans_source(labels, name="in.csv"):
+    return SpanRenderer(labels, Style(), True), name, ["text"]
+
+
+def ratings_source(labels, name="in.csv"):
+    return RatingRenderer(Labels(labels), True), name, ["id", "predicted"]
+
+
+SPANS, RATINGS = spans_source(["DSE", "ESE"]), ratings_source(("1", "5"))
+
+
+def written(records, source, form, terminal=False):
+    out = io.StringIO(newline="")
+    out.isatty = lambda: terminal
+    write_records(records, source[0], out, form, *source[1:])
+    return out.getvalue()
+
+
+def text_lines(records, source, colour):
+    with patch.dict(os.environ, NO_COLOR=""):
+        return iter(written(records, source, "text", colour).splitlines(keepends=True))
 
 
 def tagged(text, *spans):
-    found = [
-        {"start": a, "end": b, "text": text[a:b], "label": label, "score": 0.5}
-        for a, b, label in spans
-    ]
-    return Record(text, [text], {"spans": found})
+    found = tuple(Span(a, b, text[a:b], label, 0.5) for a, b, label in spans)
+    return Record(text, [text], TaggedText(text, found))
 
 
 OVERLAPPING = tagged("He fiercely denied it all.", (3, 18, "DSE"), (3, 11, "ESE"), (12, 25, "ESE"))
-RATED = Record(
-    "Lovely. Too tight.",
-    [7, None],
-    {
-        "label": "5",
-        "probabilities": {"1": 0.25, "5": 0.75},
-        "expected": 4.0,
-        "sentences": [
-            {"start": 0, "end": 7, "text": "Lovely.", "effect": 1.5},
-            {"start": 8, "end": 18, "text": "Too tight.", "effect": -0.5},
-        ],
-    },
-)
+EFFECTS = SentenceEffect(0, 7, "Lovely.", 1.5), SentenceEffect(8, 18, "Too tight.", -0.5)
+RATED = Record("Lovely. Too tight.", [7, None], Rating("5", {"1": 0.25, "5": 0.75}, 4.0, EFFECTS))
 
 
 class Page(HTMLParser):
@@ -45,7 +58,7 @@ class Page(HTMLParser):
         super().__init__()
         self.tags, self.attributes, self.paragraphs, self.marks = set(), set(), [], []
         self.inside = set()
-        self.feed("".join(html_parts(records, source)))
+        self.feed(written(records, source, "html"))
 
     def handle_starttag(self, tag, attrs):
         self.tags.add(tag)
@@ -63,20 +76,19 @@ class Page(HTMLParser):
 
 
 def table(records, source):
-    return list(csv.reader(io.StringIO("".join(csv_lines(records, source, True)), newline="")))
+    return list(csv.reader(io.StringIO(written(records, source, "csv"), newline="")))
 
 
 @settings(max_examples=100)
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(1, 10)), max_size=5))
 def test_pieces_rebuild_the_text_and_every_mark(ranges):
     text = "0123456789"
-    marks = [{"start": a, "end": min(a + n, 10), "id": i} for i, (a, n) in enumerate(ranges)]
+    marks = [Span(a, min(a + n, 10), "", str(i)) for i, (a, n) in enumerate(ranges)]
     cut = list(pieces(text, marks))
     assert "".join(piece for piece, _, _ in cut) == text
     for mark in marks:
         assert (
-            "".join(piece for piece, over, _ in cut if mark in over)
-            == text[mark["start"] : mark["end"]]
+            "".join(piece for piece, over, _ in cut if mark in over) == text[mark.start : mark.end]
         )
         assert sum(mark in ending for _, _, ending in cut) == 1
 
@@ -137,10 +149,10 @@ def test_the_report_highlights_spans_and_sentences():
 
 def test_markup_in_texts_labels_and_names_stays_text():
     clean = Page([OVERLAPPING], SPANS)
-    page = Page([tagged(MARKUP, (1, 12, MARKUP))], Source(MARKUP, [], "spans", [MARKUP]))
+    page = Page([tagged(MARKUP, (1, 12, MARKUP))], spans_source([MARKUP], MARKUP))
     assert (page.tags, page.attributes, page.paragraphs) == (clean.tags, clean.attributes, [MARKUP])
     assert not page.attributes & {"src", "href"}
 
-    rating = Record(MARKUP, [], {"label": MARKUP, "probabilities": {MARKUP: 1}})
-    page = Page([rating], Source(MARKUP, [], "ratings", [MARKUP]))
+    rating = Record(MARKUP, [], Rating(MARKUP, {MARKUP: 1}))
+    page = Page([rating], ratings_source((MARKUP,), MARKUP))
     assert (page.tags, page.paragraphs) == (Page([RATED], RATINGS).tags, [MARKUP])

@@ -76,7 +76,7 @@ def test_an_endless_sentence_is_tagged_to_its_end(tagger):
 def test_evaluate_equals_scoring_the_predictions_in_either_format(tagger, sample, tmp_path):
     predictions = tagger.predict(example.text for example in sample)
     conll = tmp_path / "predicted.conll"
-    conll.write_text("".join(tagger.to_conll(p.text, p) for p in predictions))
+    conll.write_text("".join(tagger.renderer().conll(p) for p in predictions))
     assert tagger.evaluate(sample) == score(sample, predictions) == score(sample, conll)
     assert tagger.evaluate(sample)["all"].proportional.f1 > 0.9
 
@@ -86,7 +86,7 @@ def test_overlapping_labels_survive(tmp_path):
     model = train([(text, [(5, 21, "DSE"), (5, 13, "ESE")])] * 20, **QUICK)
     (prediction,) = model.predict([text.upper()])
     assert found(prediction) == [("BITTERLY OPPOSED", "DSE"), ("BITTERLY", "ESE")]
-    assert model.to_conll(prediction.text, prediction).splitlines()[1] == "BITTERLY\tB-DSE\tB-ESE"
+    assert model.renderer().conll(prediction).splitlines()[1] == "BITTERLY\tB-DSE\tB-ESE"
 
 
 def test_raw_text_is_split_as_the_corpus_is():

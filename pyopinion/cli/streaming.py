@@ -1,0 +1,39 @@
+"""A table's rows through a model and out, as they arrive."""
+
+import select
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from pyopinion.io.files import STDIN
+from pyopinion.io.tables import Table
+from pyopinion.model import Model, chunks
+from pyopinion.output.formats import write_records
+from pyopinion.output.renderer import Record
+from pyopinion.training.progress import advance, progress_bar
+
+
+def write_predictions(
+    model: Model[Any], table: Table, out: TextIO, form: str, explain: bool = False
+) -> None:
+    """Write a prediction for each row, in order."""
+    explain = explain or form == "html"
+    name = "standard input" if table.path == STDIN else Path(table.path).name
+    records = _records(model, table, out, explain)
+    write_records(records, model.renderer(explain), out, form, name, table.columns)
+
+
+def _records(model: Model[Any], table: Table, out: TextIO, explain: bool) -> Iterator[Record]:
+    def waiting() -> bool:  # a person or a program may want an answer before it writes more
+        return table.path == STDIN and not select.select([sys.stdin], [], [], 0)[0]
+
+    rows = ((table.chosen_cells(row)[0], row[1]) for row in table.rows)
+    with progress_bar("predicting", shown=table.share_read is not None and not out.isatty()) as bar:
+        for chunk in chunks(rows, lambda row: len(row[0]), waiting):
+            predictions = model.predict([text for text, _ in chunk], explain=explain)
+            for (text, cells), prediction in zip(chunk, predictions, strict=True):
+                yield Record(text, cells, prediction)
+            out.flush()
+            if table.share_read:
+                advance(bar, table.share_read())

@@ -1,0 +1,78 @@
+"""What a task provides so that its predictions can be written in every format."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+
+class Result(Protocol):
+    """A prediction for one text, or the scores on a corpus (which also print as a table)."""
+
+    def to_json(self) -> dict[str, Any]: ...
+
+
+class Stretch(Protocol):
+    """A span or a sentence."""
+
+    @property
+    def start(self) -> int: ...
+    @property
+    def end(self) -> int: ...
+
+
+Prediction = TypeVar("Prediction", bound=Result)
+Mark = TypeVar("Mark", bound=Stretch)
+Styled = tuple[str, str]  # a text, and its SGR codes for a terminal or ""
+
+
+class Record(NamedTuple):
+    text: str
+    cells: Sequence[Any]  # the input's whole row
+    prediction: Any
+
+
+class Renderer(ABC, Generic[Prediction]):
+    """One model's predictions as cells, terminal text and HTML."""
+
+    title: str
+    columns: Sequence[str]  # what a CSV row gains
+
+    @abstractmethod
+    def cells(self, prediction: Prediction) -> Iterable[Any]: ...
+
+    @abstractmethod
+    def styled(self, text: str, prediction: Prediction) -> Iterable[Styled]: ...
+
+    @abstractmethod
+    def html(self, text: str, prediction: Prediction) -> Iterable[str]: ...
+
+    @abstractmethod
+    def counted(self, prediction: Prediction) -> Iterable[str]:
+        """The labels that a page's totals count."""
+
+    @abstractmethod
+    def legend(self, counts: Counter[str]) -> Iterable[str]:
+        """A page's totals and colours, each as HTML."""
+
+    def json(self, record: Record) -> dict[str, Any]:
+        return dict(record.prediction.to_json())
+
+    def own_formats(self) -> dict[str, Callable[[Iterable[Record]], Iterable[str]]]:
+        """The writers of formats that only this task has, by name."""
+        return {}
+
+
+def pieces(text: str, marks: Sequence[Mark]) -> Iterator[tuple[str, list[Mark], list[Mark]]]:
+    """Cut a text wherever a mark starts or ends, since marks may overlap.
+
+    Yields each piece, the marks over it, and those of them that end with it.
+    """
+    starting: dict[int, list[Mark]] = {}
+    for mark in marks:
+        starting.setdefault(mark.start, []).append(mark)
+    active: list[Mark] = []
+    for start, end in pairwise(sorted({0, len(text), *starting, *(m.end for m in marks)})):
+        active = [mark for mark in active + starting.get(start, []) if mark.end > start]
+        yield text[start:end], active, [mark for mark in active if mark.end == end]
