@@ -1,5 +1,5 @@
-// The forward pass of a whole stack. A tile projects a few steps' input at
-// a time, so that the projection never leaves the cache and needs no buffer of the batch's size.
+// The forward pass of a whole stack. A tile takes the input product of a few steps at a time, so
+// that it never leaves the cache and needs no buffer of the batch's size.
 #pragma once
 
 #include <atomic>
@@ -11,8 +11,6 @@
 
 namespace pyopinion::cpu {
 
-constexpr int64_t kProjectedTokens = 144;  // at a time, unless one step has more
-
 template <class T>
 class Forward {
  public:
@@ -22,7 +20,7 @@ class Forward {
         buffers_(buffers),
         threads_(threads),
         plan_(plan_scan(stack, stack.widest_input(), threads_)),
-        chunk_(std::min(layout_.tokens(), std::max(kProjectedTokens, plan_.widest_tile))),
+        chunk_(std::min(layout_.tokens(), std::max(Weights<T>::kBlockRows, plan_.widest_tile))),
         taken_(stack.layers * stack.directions),
         w_ih_(store_for(Use::at_once<T>(layout_.tokens()), stack.widest_input())),
         w_hh_(store_for(plan_.recurrent_use(layout_, !buffers.initial[0]), stack.hidden)) {
@@ -162,7 +160,7 @@ class Forward {
   const ForwardBuffers<T> buffers_;
   const int threads_;
   const Plan plan_;
-  const int64_t chunk_;                      // tokens
+  const int64_t chunk_;                      // tokens: a block, or the widest step
   std::vector<std::atomic<int64_t>> taken_;  // by layer and direction
   const WeightStore<T> w_ih_, w_hh_;
   std::vector<Workspace> workspaces_;

@@ -9,9 +9,10 @@
 
 namespace pyopinion::cpu {
 
-// From here on, packing weights saves more than it costs.
+// From here on, packing weights saves more than it costs, as timed on Zen 5.
 constexpr int64_t kRowsWorthPacking = 32, kStepsWorthPacking = 8;
-constexpr int64_t kRowsWorthAThread = 24;  // with fewer each, threads share a product by columns
+// Four blocks of the product. With fewer rows each, threads share a product by columns.
+constexpr int64_t kRowsWorthAThread = 24;
 
 // Columns cut into panels of nearly equal numbers of vectors.
 class Panels {
@@ -53,7 +54,7 @@ enum class Write { kPadded, kExact, kAdd };
 template <class T>
 class Weights {
  public:
-  // A block of `a` and a panel of weights stay in L2 together.
+  // A block of `a` and a panel of weights stay in L2 together: 288 KB and at most 128 KB.
   static constexpr int64_t kBlockRows = 144, kBlockDepth = 2048 / sizeof(T);
 
   // `memory` holds memory_size(...) elements.

@@ -23,9 +23,9 @@ struct Tile {
 };
 
 enum class Sharing {
-  kTiles,       // each thread takes whole tiles; no waiting inside a layer
-  kProjection,  // too few sequences: all share the input product, and one thread scans
-  kUnits,       // and the layer is wide: all share each step's hidden units too
+  kTiles,         // each thread takes whole tiles; no waiting inside a layer
+  kInputProduct,  // too few sequences: all share the input product, and one thread scans
+  kUnits,         // and the layer is wide: all share each step's hidden units too
 };
 
 struct Plan {
@@ -48,15 +48,18 @@ struct Plan {
   }
 };
 
-// Costs are in vector multiply-adds, of which a core does two a cycle.
+// Costs are in vector multiply-adds, of which a core does two a cycle. All are round figures from
+// timing two Zen 5 cores, which have 48 KB of L1 and 1 MB of L2 each.
 namespace cost {
 constexpr double kCellPerGate = 24;      // for a vector of units
 constexpr double kSharedStep = 8000;     // two barriers, and the state crossing between cores
 constexpr double kWorthAThread = 60000;  // waking it, and its barriers
 constexpr double kCrossingLine = 80;     // a cache line that one core writes and another reads
-constexpr double kPartRows =
-    32;  // packing a part's own weights and adding its gradients, in tokens
-constexpr int64_t kTileSequences = 96;
+constexpr double kPartRows = 32;         // tokens' worth: a part packs weights and adds gradients
+constexpr int64_t kTileSequences = 96;   // 16 blocks of the product; more would only leave L2
+// Margins chosen, not fitted: a plan that waits at barriers suffers most from a busy machine, and
+// parts cost memory, so neither may win a near tie.
+constexpr double kBarrierMargin = 1.15, kPartsMargin = 1.03;
 
 // With fewer rows than this, a step waits for its weights to arrive from L1, L2 or beyond.
 inline double least_rows(double weight_bytes) {
@@ -103,7 +106,7 @@ struct LayerCost {
         hidden(stack.hidden),
         weight_bytes(stack.gate_width() * stack.hidden * sizeof(T)) {}
 
-  double projection(const Tile& tile) const { return vectors * input_width * tile.tokens; }
+  double input_product(const Tile& tile) const { return vectors * input_width * tile.tokens; }
 
   double scan(const Tile& tile, int sharers = 1) const {
     const double rows =
@@ -126,21 +129,21 @@ Plan plan_scan(const Stack<T>& stack, int64_t input_width, int threads) {
   const LayerCost layer(stack, input_width);
   double total = 0;
   for (const Tile& tile : apart.tiles) {
-    const double work = layer.projection(tile) + layer.scan(tile);
+    const double work = layer.input_product(tile) + layer.scan(tile);
     total += work * stack.directions;
     apart.cost = std::max({apart.cost, work, total / threads});
   }
 
   Plan together = cut_into_tiles(layout, needed, Sharing::kUnits);
-  double projections = 0, alone = 0, shared = 0;
+  double inputs = 0, alone = 0, shared = 0;
   for (const Tile& tile : together.tiles) {
-    projections += layer.projection(tile) / threads + cost::kSharedStep;
+    inputs += layer.input_product(tile) / threads + cost::kSharedStep;
     alone += layer.scan(tile);
     shared += layer.scan(tile, threads) + tile.steps * cost::kSharedStep;
   }
-  if (alone < shared) together.sharing = Sharing::kProjection;
-  together.cost = (projections + std::min(alone, shared)) * stack.directions;
-  return together.cost * 1.15 < apart.cost ? together : apart;
+  if (alone < shared) together.sharing = Sharing::kInputProduct;
+  together.cost = (inputs + std::min(alone, shared)) * stack.directions;
+  return together.cost * cost::kBarrierMargin < apart.cost ? together : apart;
 }
 
 // The number of independent parts to cut the batch into (see parts.h): 1, or one for each thread.
@@ -151,14 +154,14 @@ int plan_parts(const Stack<T>& stack, int threads) {
   const LayerCost layer(stack, stack.widest_input());
   double slowest = 0;
   for (const Tile& tile : cut_into_tiles(layout, threads, Sharing::kTiles).tiles) {
-    slowest = std::max(slowest, layer.projection(tile) + layer.scan(tile));
+    slowest = std::max(slowest, layer.input_product(tile) + layer.scan(tile));
   }
   const double own_weights = layer.vectors * (layer.input_width + layer.hidden) * cost::kPartRows;
   const double lines = divide_up(stack.hidden * sizeof(T), kCacheLine) + 1;
   const double crossing =
       lines * stack.directions * layout.tokens() * cost::kCrossingLine / threads;
   const double whole = plan_scan(stack, stack.widest_input(), threads).cost + crossing;
-  return (slowest + own_weights) * stack.directions * 1.03 < whole ? threads : 1;
+  return (slowest + own_weights) * stack.directions * cost::kPartsMargin < whole ? threads : 1;
 }
 
 // Calls pack(direction, team) for the directions that run at once, from `first`. If it can be, the
