@@ -1,5 +1,5 @@
 # pyopinion._cuda, where there is an nvcc.
-set(cuda_kernels cuda/family_a.cu cuda/family_b.cu cuda/family_c.cu cuda/copies.cu)
+set(cuda_kernels cuda/resident_fma.cu cuda/resident_tensor_cores.cu cuda/stepwise.cu cuda/copies.cu)
 
 option(PYOPINION_CUDA_HARNESS "Build the CUDA sources for the host instead, as the tests do" OFF)
 if(PYOPINION_CUDA_HARNESS)

@@ -72,7 +72,7 @@ PYOPINION_KERNEL(kCopyThreads, 1) pack_weights(const PackWeights job) {
 }
 
 PYOPINION_KERNEL(kCopyThreads, 1) copy_rows(const CopyRows job) {
-  const Sequences& all = job.sequences;
+  const Slots& all = job.sequences;
   const int slot = block_index() / job.blocks_per_sequence;
   const Sequence sequence = Sequence::in(all, slot);
   const int64_t place = place_in_batch(all, slot);

@@ -35,7 +35,7 @@ struct CopyRows {
     bool padded;  // [steps, B, columns], or else [rows, columns] as `sequences` says
     int64_t step_stride, sequence_stride, column_stride;  // bytes
   } source, target;
-  Sequences sequences;
+  Slots sequences;
   int64_t columns;
   int element_bytes, blocks_per_sequence;
 };

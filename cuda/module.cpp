@@ -53,7 +53,7 @@ class Tensors {
 
 // pyopinion.nn.backends.cuda.layout.Layout
 struct Layout {
-  Sequences sequences;
+  Slots sequences;
   int64_t rows;
 
   Layout(const Tensors& tensors, const py::tuple& fields) : rows(fields[0].cast<int64_t>()) {
@@ -93,8 +93,8 @@ class Launcher {
       throw py::value_error("the CUDA kernels take 1 to " + std::to_string(kMostHidden) +
                             " hidden units, not " + std::to_string(hidden));
     }
-    constexpr decltype(&find_in_family_a) kFinders[] = {find_in_family_a, find_in_family_b,
-                                                        find_in_family_c};
+    constexpr decltype(&find_resident_fma) kFinders[] = {find_resident_fma,
+                                                         find_resident_tensor_cores, find_stepwise};
     const Request request{static_cast<CellKind>(cell), static_cast<Format>(format), hidden,
                           backward};
     const std::optional<Kernel> kernel = kFinders[family - 'A'](request);
@@ -184,7 +184,7 @@ class Launcher {
         state(0, "mask"),
         {state(1, "the initial h"), state(2, "the initial c")},
         {state(3, "the final h"), state(4, "the final c")},
-        // Family A reads whole words.
+        // 16-bit values are fetched as whole words.
         tensors.flat(input, "input", dtype, ceil_div(inputs * bytes, 4) * 4 / bytes, kQuadBytes),
         tensors.flat(output, "output", dtype, outputs, alignment),
         tensors.flat(recurrent, "recurrent", dtype, outputs, alignment, !needs_recurrent),
@@ -220,7 +220,7 @@ class Launcher {
 void copy_rows(const py::tuple& fields, py::handle source, py::handle target, Stream stream) {
   const Tensors tensors;
   const Layout layout(tensors, fields);
-  const Sequences& all = layout.sequences;
+  const Slots& all = layout.sequences;
   const TensorView from = tensors.strided(source, "source").required();
   const int64_t columns = from.size(-1);
   const int bytes = bytes_of(from.dtype());

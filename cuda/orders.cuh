@@ -6,7 +6,7 @@
 
 namespace pyopinion::cuda {
 
-// Family A. A group of lanes shares a few units, and each lane sums a slice of their columns, so
+// For FMAs. A group of lanes shares a few units, and each lane sums a slice of their columns, so
 // that a value read from shared memory feeds three or four sums. Neighbouring lanes have the same
 // slice: their reads are one broadcast.
 struct SlicedOrder {
@@ -30,7 +30,7 @@ struct SlicedOrder {
   }
 };
 
-// Tensor cores, in families B and C. Weights are mma's A operand. Its rows g and g + 8 stand for
+// For tensor cores. Weights are mma's A operand. Its rows g and g + 8 stand for
 // units 2g and 2g + 1, so a thread's sums are adjacent units. A sum does not depend on the order of
 // its columns, so a lane's B operands for two mmas are simply its quad of a 64-byte chunk.
 struct FragmentOrder {
@@ -50,7 +50,7 @@ struct FragmentOrder {
   static PYOPINION_DEVICE int sequence_of(int lane, int index) { return lane % 4 * 2 + index % 2; }
 };
 
-// Family C without tensor cores. Threads own the same sums as under FragmentOrder.
+// For stepwise scans without tensor cores. Threads own the same sums as under FragmentOrder.
 struct BroadcastOrder {
   // [quad of columns, row, unit of the pair, pair, element of the quad]
   static PYOPINION_DEVICE Position position(int rows, int per_quad, int index) {

@@ -1,5 +1,5 @@
-// The scan of families A and B. A block runs one tile of sequences in one direction from the first
-// step to the last, and w_hh stays on the multiprocessor. The families differ in their Product:
+// The resident scans. A block runs one tile of sequences in one direction from the first step to
+// the last, and w_hh stays on the multiprocessor. The kernels differ in their Product:
 //
 //   Pass, Elements          the cell and direction of travel, and the tensors' Storage
 //   kWidth                  the most hidden units
@@ -133,7 +133,7 @@ resident_scan(const Scan scan) {
   using Values = typename Own::Values;
   constexpr int kOwned = Product::kOwned, kAhead = Layout::Queue::kAhead;
 
-  const Sequences& all = scan.sequences;
+  const Slots& all = scan.sequences;
   const int warp = thread_index() / kWarp, lane = thread_index() % kWarp;
   // Directions alternate, so that the longest sequences of both start first.
   const int direction = block_index() % scan.directions;

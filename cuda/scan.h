@@ -1,4 +1,4 @@
-// What the host tells the kernels, and what each family tells the host about its kernels.
+// What the host tells the kernels, and what each kind of kernel tells the host about itself.
 // D is the number of directions, B of sequences, G of gates and H of hidden units.
 #pragma once
 
@@ -29,10 +29,10 @@ PYOPINION_INLINE constexpr int64_t ceil_div(int64_t count, int64_t size) {
   return (count + size - 1) / size;
 }
 
-// Step t of the sequence in a slot is row start + offset[t]. Families B and C need the slots in
-// order of falling length. The comments give the meaning of a null table. Rows are counted in 32
-// bits, which makes an address one instruction, and the bytes before them in 64.
-struct Sequences {
+// Step t of the sequence in a slot is row start + offset[t]. Tiles of several sequences need the
+// slots in order of falling length. The comments give the meaning of a null table. Rows are counted
+// in 32 bits, which makes an address one instruction, and the bytes before them in 64.
+struct Slots {
   const int64_t* lengths;  // [B], clamped to [0, steps] on reading; null: steps
   const int64_t* starts;   // [B]; null: the slot
   const int64_t* order;    // [B], the sequence's place in the caller's batch; null: the slot
@@ -43,7 +43,7 @@ struct Sequences {
 
 // One pass over one layer, in both directions. Tensors are contiguous and do not overlap.
 struct Scan {
-  Sequences sequences;
+  Slots sequences;
   int hidden, directions;
   Format format;
   const char* weights;  // [D] packed blocks
@@ -58,7 +58,7 @@ struct Scan {
   char* recurrent;         // the h that the row read   dr, where it differs from dx
   char* saved;             // written, unless null      read               as below
 
-  // Family C only.
+  // For stepwise scans only.
   char* workspace;
   int round;  // the number of launches before this one
 };
@@ -107,9 +107,9 @@ struct Kernel {
   int64_t workspace_per_sequence;
 };
 
-// Empty where the family has no kernel for the request.
-std::optional<Kernel> find_in_family_a(const Request& request);
-std::optional<Kernel> find_in_family_b(const Request& request);
-std::optional<Kernel> find_in_family_c(const Request& request);
+// Empty where that kind has no kernel for the request.
+std::optional<Kernel> find_resident_fma(const Request& request);
+std::optional<Kernel> find_resident_tensor_cores(const Request& request);
+std::optional<Kernel> find_stepwise(const Request& request);
 
 }  // namespace pyopinion::cuda

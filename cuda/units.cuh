@@ -1,5 +1,5 @@
 // A thread's adjacent hidden units of one sequence: their state, and all that a step does apart
-// from the recurrent product. Every family is built on this.
+// from the recurrent product. Every scan is built on this.
 #pragma once
 
 #include "cuda/math.cuh"
@@ -115,7 +115,7 @@ struct Units {
   // In bytes, into the mask and the initial and final states.
   static PYOPINION_DEVICE int64_t state_offset(const Scan& scan, int direction, int slot,
                                                int unit) {
-    const Sequences& all = scan.sequences;
+    const Slots& all = scan.sequences;
     const int64_t line = int64_t{direction} * all.batch + place_in_batch(all, slot);
     return (line * scan.hidden + unit) * Elements::kElementBytes;
   }

@@ -1,7 +1,7 @@
-// Family C: one launch a step, for any size and format. A block computes 16 units of a tile of
-// sequences. Its warps split the columns, each streams its share through a queue of its own in
-// shared memory, and they add their sums in a fixed order. States and vectors live in the workspace
-// between launches.
+// The stepwise scan: one launch a step, for any size and format. A block computes 16 units of a
+// tile of sequences. Its warps split the columns, each streams its share through a queue of its own
+// in shared memory, and they add their sums in a fixed order. States and vectors live in the
+// workspace between launches.
 #include "cuda/orders.cuh"
 #include "cuda/units.cuh"
 
@@ -26,7 +26,7 @@ struct Stepwise {
   static constexpr int kStageBytes = kWeightBytes + kTile * kChunkBytes;
   static constexpr int kStages = kRows == 1 ? 4 : 2;
   static constexpr int kSharedBytes = kWarps * kStages * kStageBytes;
-  static_assert(kSharedBytes <= 99 * 1024, "family C must run on every card");
+  static_assert(kSharedBytes <= 99 * 1024, "this kernel must run on every card");
   static_assert(kWarps * kTile * kPitch * sizeof(Value) <= kSharedBytes, "sums reuse the queues");
 
   using Partial = Value[kGroups][kRows][4];
@@ -187,7 +187,7 @@ stepwise_scan(const Scan scan) {
   using Values = typename Own::Values;
   constexpr int kOwned = Block::kOwned;
 
-  const Sequences& all = scan.sequences;
+  const Slots& all = scan.sequences;
   const int round = scan.round, step = Pass::kBackward ? round : round - 1;
   const int width = Block::width_of(scan.hidden), unit_tiles = width / Block::kUnits;
   const int unit_tile = block_index() % unit_tiles, tile = block_index() / unit_tiles;
@@ -274,7 +274,7 @@ stepwise_scan(const Scan scan) {
   }
 }
 
-std::optional<Kernel> find_in_family_c(const Request& request) {
+std::optional<Kernel> find_stepwise(const Request& request) {
   return with_operand(request.format, [&](auto operand) {
     return with_pass(request, [&](auto pass) {
       using Pass = decltype(pass);

@@ -1,4 +1,4 @@
-// Family B: a resident scan with eight sequences a block, on tensor cores.
+// A resident scan with eight sequences a block, on tensor cores.
 #include "cuda/orders.cuh"
 #include "cuda/resident.cuh"
 
@@ -67,7 +67,7 @@ struct MmaProduct {
   }
 };
 
-std::optional<Kernel> find_in_family_b(const Request& request) {
+std::optional<Kernel> find_resident_tensor_cores(const Request& request) {
   if (request.hidden % 2) return std::nullopt;  // a thread moves two units at once
   return with_operand(request.format, [&](auto operand) {
     return with_pass(request, [&](auto pass) -> std::optional<Kernel> {

@@ -1,4 +1,4 @@
-// Family A: a resident scan with one sequence a block, in float32 arithmetic.
+// A resident scan with one sequence a block, in float32 arithmetic.
 #include "cuda/orders.cuh"
 #include "cuda/resident.cuh"
 
@@ -17,7 +17,10 @@ struct FmaProduct {
   static constexpr int kVectorBytes = Pass::kTerms * kWidth * sizeof(float);
   static constexpr int kChunks = kVectorBytes / (kSlices * kQuadBytes);
   static_assert(kVectorBytes % (kSlices * kQuadBytes) == 0, "slices take whole quads");
+  // Of 255 registers the step takes about 60, which leaves 48 quads. Past 52 quads (Elman, 208
+  // units), 4 fewer stay, to make room for those on their way from shared memory.
   static constexpr int kQuads = kChunks * kMembers * kRows, kRegisterQuads = kQuads <= 52 ? 48 : 44;
+  // The weights and 64 more, rounded up to where a multiprocessor holds 20, 16, 12 or 8 warps.
   static constexpr int kRegisters = kQuads <= 8    ? 96
                                     : kQuads <= 16 ? 128
                                     : kQuads <= 24 ? 168
@@ -77,7 +80,7 @@ std::optional<Kernel> find_for(const Request& request) {
   });
 }
 
-std::optional<Kernel> find_in_family_a(const Request& request) {
+std::optional<Kernel> find_resident_fma(const Request& request) {
   if (request.format == Format::kFloat64) return std::nullopt;
   if (bytes_of(request.format) == 2) return find_for<NarrowStorage>(request);
   return find_for<Storage<float, 1>>(request);
