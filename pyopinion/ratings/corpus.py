@@ -10,9 +10,10 @@ import numpy as np
 
 from pyopinion.errors import FilePath, InputError
 from pyopinion.model import chunks
-from pyopinion.ratings.documents import Counts, Documents
+from pyopinion.ratings.documents import Documents
 from pyopinion.ratings.formats import Row, read_rows
 from pyopinion.ratings.labels import Labels, marks_no_number, number
+from pyopinion.text.ragged import Integers
 from pyopinion.text.tokens import tokenize
 from pyopinion.text.vocabulary import Vocabulary
 
@@ -30,9 +31,9 @@ class Corpus:
 
     path: FilePath | None
     documents: Documents
-    usable: Counts
+    usable: Integers
     labels: Labels
-    targets: Counts  # [documents] indices into labels, -1 where missing
+    targets: Integers  # [documents] indices into labels, -1 where missing
 
     @classmethod
     def read(
@@ -87,7 +88,7 @@ class Corpus:
         note = f" (rows skipped: {' and '.join(skipped)})" if skipped else ""
         return f"{len(self.usable):,} reviews in {len(self.labels)} classes{note}"
 
-    def hold_out(self, random: np.random.Generator) -> tuple[Counts, Counts]:
+    def hold_out(self, random: np.random.Generator) -> tuple[Integers, Integers]:
         """Split the usable documents into training and a tenth for dev.
 
         Dev is runs of neighbours from all over the file. Files are often grouped by product, and
@@ -139,8 +140,8 @@ class _Spellings:
         return self.codes[row.label]
 
     def classes(
-        self, codes: Counts, has_text: np.typing.NDArray[np.bool_]
-    ) -> tuple[Labels, Counts]:
+        self, codes: Integers, has_text: np.typing.NDArray[np.bool_]
+    ) -> tuple[Labels, Integers]:
         """The classes of the rows with text, and each row's class or -1."""
         rows = dict(
             zip(self.codes, np.bincount(codes[has_text], minlength=len(self.codes)), strict=True)

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from pyopinion import nn
 from pyopinion.nn.linear import linear
-from pyopinion.ratings.documents import cuts, edges
+from pyopinion.text.ragged import cuts, edges
 
 
 def pool(rows: Tensor, lengths: Tensor, mode: str = "mean", ids: Tensor | None = None) -> Tensor:

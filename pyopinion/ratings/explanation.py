@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from pyopinion.ratings.documents import Documents, ranges
+from pyopinion.ratings.documents import Documents
+from pyopinion.text.ragged import ranges
 
 # A longer document is explained a passage at a time, or the cost would be quadratic.
 PASSAGE_SENTENCES = 40

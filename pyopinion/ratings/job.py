@@ -8,12 +8,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from pyopinion.io.model_file import ModelFile, checksum
-from pyopinion.ratings.documents import Counts, Documents
+from pyopinion.ratings.documents import Documents
 from pyopinion.ratings.labels import Labels
 from pyopinion.ratings.metrics import RatingScores
 from pyopinion.ratings.model import RatingClassifier
 from pyopinion.ratings.recipes import Recipe
-from pyopinion.training.job import Indices, Job
+from pyopinion.text.ragged import Integers
+from pyopinion.training.job import Job
 from pyopinion.training.optimiser import Group
 
 _NGRAM_BATCH = 64
@@ -24,18 +25,18 @@ class Split:
     """Some of a corpus's documents."""
 
     documents: Documents
-    chosen: Counts
-    targets: Counts  # for all the documents
+    chosen: Integers
+    targets: Integers  # for all the documents
     labels: Labels
 
-    def batches(self, size: int, random: np.random.Generator) -> list[Indices]:
+    def batches(self, size: int, random: np.random.Generator) -> list[Integers]:
         return np.array_split(random.permutation(self.chosen), -(-len(self.chosen) // size))
 
     def digest(self) -> str:
         arrays = self.documents.ids, self.documents.sentence_lengths, self.chosen, self.targets
         return checksum({}, {str(index): torch.from_numpy(a) for index, a in enumerate(arrays)})
 
-    def gold(self, examples: Indices, device: torch.device) -> Tensor:
+    def gold(self, examples: Integers, device: torch.device) -> Tensor:
         return torch.from_numpy(self.targets[examples]).to(device)
 
 
@@ -47,10 +48,10 @@ class NgramJob(Job):
         self.network = model.scorer.ngrams
         self.model, self.training = model, training
 
-    def batches(self, random: np.random.Generator) -> list[Indices]:
+    def batches(self, random: np.random.Generator) -> list[Integers]:
         return self.training.batches(_NGRAM_BATCH, random)
 
-    def loss(self, examples: Indices) -> Tensor:
+    def loss(self, examples: Integers) -> Tensor:
         logits = (
             self.network(self.training.documents.select(examples)) + self.model.scorer.log_prior
         )
@@ -58,7 +59,7 @@ class NgramJob(Job):
             logits, self.training.gold(examples, logits.device), reduction="sum"
         )
 
-    def divisor(self, batch: Indices) -> float:
+    def divisor(self, batch: Integers) -> float:
         return 1
 
     def evaluate(self) -> dict[str, float]:
@@ -86,18 +87,15 @@ class NetworkJob(Job):
         self.network = self.scorer = model.scorer
         self.model, self.recipe, self.training, self.dev = model, recipe, training, dev
 
-    def batches(self, random: np.random.Generator) -> list[Indices]:
+    def batches(self, random: np.random.Generator) -> list[Integers]:
         return self.training.batches(self.recipe.batch_size, random)
 
-    def loss(self, examples: Indices) -> Tensor:
+    def loss(self, examples: Integers) -> Tensor:
         logits = self.scorer.network(self.training.documents.select(examples))
         gold = self.training.gold(examples, logits.device)
-        loss = functional.cross_entropy(logits, gold, reduction="sum")
-        if self.recipe.ordinal_loss and self.training.labels.values is not None:
-            loss = loss + self.recipe.ordinal_loss * ranked_probability_loss(logits, gold)
-        return loss
+        return functional.cross_entropy(logits, gold, reduction="sum")
 
-    def divisor(self, batch: Indices) -> float:
+    def divisor(self, batch: Integers) -> float:
         return 1 if self.recipe.summed_loss else len(batch)
 
     def evaluate(self) -> dict[str, float]:
@@ -122,10 +120,7 @@ class NetworkJob(Job):
 
     def groups(self) -> list[Group]:
         network = self.scorer.network
-        groups = [Group([p for p in network.parameters() if p is not network.vectors])]
-        if network.vectors.requires_grad:
-            groups.append(Group([network.vectors], self.recipe.vector_rate, sparse=True))
-        return groups
+        return [Group([p for p in network.parameters() if p.requires_grad])]
 
     def identity(self) -> dict[str, object]:
         return {"recipe": str(self.recipe), "data": self.training.digest() + self.dev.digest()}
@@ -136,9 +131,3 @@ class NetworkJob(Job):
 
     def to_file(self) -> ModelFile:
         return self.model.to_file()
-
-
-def ranked_probability_loss(logits: Tensor, gold: Tensor) -> Tensor:
-    """The squared error of every "is the rating at most k?", summed. It is a proper score."""
-    truth = functional.one_hot(gold, logits.shape[1])
-    return (logits.softmax(1) - truth).cumsum(1).square().sum()

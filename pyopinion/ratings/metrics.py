@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pyopinion.ratings.documents import Counts
 from pyopinion.ratings.labels import Labels
+from pyopinion.text.ragged import Integers
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class RatingScores:
         cls,
         probabilities: NDArray[np.float64],
         model_labels: Labels,
-        targets: Counts,
+        targets: Integers,
         gold_labels: Labels,
         skipped: int = 0,
     ) -> RatingScores:

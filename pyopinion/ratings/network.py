@@ -16,8 +16,8 @@ _MAX_PROJECTED_VALUES = 2**26  # 256 MB
 class RatingNetwork(torch.nn.Module):
     """Maps `Documents` to logits [documents, classes]. The defaults are the paper's Conv-GRNN.
 
-    `vectors` [words, size] become `self.vectors`, fixed unless `tune_vectors`; their gradient
-    is sparse. `word_dropout` is the chance that a token is read as unknown.
+    `vectors` [words, size] become `self.vectors` and stay fixed.
+    `word_dropout` is the chance that a token is read as unknown.
     """
 
     def __init__(
@@ -28,7 +28,6 @@ class RatingNetwork(torch.nn.Module):
         composer: str = "bi-gated-mean",
         hidden_size: int = 50,
         *,
-        tune_vectors: bool = False,
         dropout: float = 0.0,
         word_dropout: float = 0.0,
     ) -> None:
@@ -36,7 +35,7 @@ class RatingNetwork(torch.nn.Module):
         if encoder not in ENCODERS:
             raise ValueError(f"the encoder must be one of {', '.join(ENCODERS)}, not {encoder!r}")
         self.architecture = {"encoder": encoder, "composer": composer, "hidden_size": hidden_size}
-        self.vectors = torch.nn.Parameter(vectors, requires_grad=tune_vectors)
+        self.vectors = torch.nn.Parameter(vectors, requires_grad=False)
         self.encoder = ENCODERS[encoder](vectors.shape[1], hidden_size)
         self.composer = Composer(composer, self.encoder.output_size, hidden_size)
         self.head = torch.nn.Linear(self.composer.output_size, classes)
@@ -65,7 +64,7 @@ class RatingNetwork(torch.nn.Module):
         table: Tensor | tuple[Tensor, ...] | None = projected
         if table is None:
             words, ids = self._distinct(ids)
-            table = self.dropout(functional.embedding(words, self.vectors, sparse=True))
+            table = self.dropout(functional.embedding(words, self.vectors))
         ids, lengths = ids.to(self.vectors.device), torch.from_numpy(documents.sentence_lengths)
         sentences: Tensor = self.encoder(table, ids, lengths)
         return sentences

@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from pyopinion.ratings.documents import Counts, Documents
+from pyopinion.ratings.documents import Documents
+from pyopinion.text.ragged import Integers
 
 _MAX_BITS = 20
 _MAX_CELLS = 2**24  # buckets times classes
@@ -24,7 +25,7 @@ def _mixed(keys: NDArray[np.uint32]) -> NDArray[np.uint32]:
     return (keys ^ (keys >> 15)) * np.uint32(0x85EBCA6B)
 
 
-def buckets_of(documents: Documents, bits: int) -> tuple[Counts, Counts]:
+def buckets_of(documents: Documents, bits: int) -> tuple[Integers, Integers]:
     """Each document's distinct buckets, laid end to end, and the edges of those runs."""
     ids = documents.ids.view(np.uint32)
     words = _mixed(ids)
@@ -64,7 +65,7 @@ class NgramModel(torch.nn.Module):
         self.register_buffer("importance", torch.zeros(1 << bits))
         self.weight = torch.nn.Parameter(torch.zeros(1 << bits, classes - 1))
 
-    def weigh(self, documents: Documents, chosen: Counts, targets: Counts) -> None:
+    def weigh(self, documents: Documents, chosen: Integers, targets: Integers) -> None:
         """Set each n-gram's importance from its rarity, and from how much it says of the class."""
         classes = self.basis.shape[1]
         counts = np.zeros((1 << self.bits, classes), np.float32)

@@ -5,9 +5,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pyopinion.ratings.documents import Counts, Documents
+from pyopinion.ratings.documents import Documents
 from pyopinion.ratings.network import RatingNetwork
 from pyopinion.ratings.ngrams import NgramModel
+from pyopinion.text.ragged import Integers
 
 _PRIOR_STRENGTH = 4.0  # keeps calibration sane on a dev set of a few documents
 
@@ -50,7 +51,7 @@ class Scorer(torch.nn.Module):
         )
         return probabilities
 
-    def calibrate(self, evidence: Tensor, targets: Counts) -> None:
+    def calibrate(self, evidence: Tensor, targets: Integers) -> None:
         """Choose the mixture and the bias under which these targets are most likely."""
         from scipy.optimize import minimize
 

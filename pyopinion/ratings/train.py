@@ -18,7 +18,7 @@ from pyopinion.ratings.recipes import RECIPES, Recipe
 from pyopinion.ratings.scorer import Scorer
 from pyopinion.text.vocabulary import Vocabulary
 from pyopinion.training.loop import fit
-from pyopinion.training.optimiser import Optimisation
+from pyopinion.training.optimiser import GIVEN_LENGTH, Optimisation
 from pyopinion.training.run import Run
 
 _NGRAM_RATE = 3.0
@@ -54,8 +54,6 @@ def train(
         for source in ([data] if dev is None else [data, dev])
     ]
     training, held_out = _splits(corpora, run)
-    if epochs is None:
-        settings = settings.for_epochs(settings.epochs_for(len(training.chosen)))
 
     vocabulary = words.frequent_words(
         seen, words.count_words(training.documents, training.chosen, len(seen))
@@ -81,7 +79,10 @@ def train(
     if settings.ngrams:
         run.say("fitting the n-gram model")
         fit_ngrams(model, training, run)
-    fit(NetworkJob(model, settings, training, held_out), settings.optimisation, run)
+    schedule = settings.length.fitted(
+        settings.optimisation, -(-len(training.chosen) // settings.batch_size)
+    )
+    fit(NetworkJob(model, settings, training, held_out), schedule, run)
     return model
 
 
@@ -99,7 +100,11 @@ def _settings(
     settings = replace(
         settings, encoder=encoder or settings.encoder, composer=composer or settings.composer
     )
-    return settings if epochs is None else settings.for_epochs(epochs)
+    if epochs is None:
+        return settings
+    return replace(
+        settings, optimisation=replace(settings.optimisation, epochs=epochs), length=GIVEN_LENGTH
+    )
 
 
 def _splits(corpora: list[Corpus], run: Run) -> tuple[Split, Split]:
@@ -136,7 +141,6 @@ def untrained(
         recipe.encoder,
         recipe.composer,
         recipe.hidden_size,
-        tune_vectors=recipe.vector_rate > 0,
         dropout=recipe.dropout,
         word_dropout=recipe.word_dropout,
     )

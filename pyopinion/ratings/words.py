@@ -7,7 +7,8 @@ import torch
 from numpy.typing import NDArray
 
 from pyopinion.errors import FilePath
-from pyopinion.ratings.documents import Counts, Documents
+from pyopinion.ratings.documents import Documents
+from pyopinion.text.ragged import Integers
 from pyopinion.text.vectors import read_vectors
 from pyopinion.text.vocabulary import UNKNOWN, Vocabulary
 
@@ -19,14 +20,14 @@ _MAX_SKIP_GRAM_PASSES = 10
 _TYPICAL_VALUE = 0.4  # the root mean square of a token's vector, whatever its source
 
 
-def count_words(documents: Documents, chosen: Counts, size: int) -> Counts:
+def count_words(documents: Documents, chosen: Integers, size: int) -> Integers:
     counts = np.zeros(size, np.int64)
     for _, part in documents.parts(chosen):
         counts += np.bincount(part.ids, minlength=size)
     return counts
 
 
-def frequent_words(seen: Vocabulary, counts: Counts) -> Vocabulary:
+def frequent_words(seen: Vocabulary, counts: Integers) -> Vocabulary:
     """Most frequent first, so that the busy rows of every word table lie together."""
     order = np.argsort(-counts, kind="stable")[:MAX_TRAINING_WORDS]
     least = 1 if counts.sum() < _SMALL_CORPUS else 2
@@ -47,16 +48,14 @@ def file_vectors(path: FilePath, vocabulary: Vocabulary, seen: Vocabulary) -> ND
     """
     words = seen.words()
     vectors = read_vectors(path, {*words, *map(str.capitalize, words)}, COMMON_VECTOR_WORDS)
-    ids = vocabulary.add(vectors.words, lowercase=True)
-    order = np.argsort([word != word.lower() for word in vectors.words], kind="stable")
-    found, firsts = np.unique(ids[order], return_index=True)
-    matrix = np.zeros((len(vocabulary), vectors.matrix.shape[1]), np.float32)
-    matrix[found] = vectors.matrix[order[firsts]]
+    rows = vocabulary.add_rows(vectors.words, lowercase=True)
+    matrix = np.zeros((len(rows), vectors.matrix.shape[1]), np.float32)
+    matrix[rows >= 0] = vectors.matrix[rows[rows >= 0]]
     return matrix
 
 
 def skip_gram_vectors(
-    documents: Documents, chosen: Counts, counts: Counts, size: int, seed: int
+    documents: Documents, chosen: Integers, counts: Integers, size: int, seed: int
 ) -> NDArray[np.float32]:
     """A row for each id in `counts`, learned from the chosen documents or a sample of them."""
     from gensim.models import Word2Vec
@@ -90,7 +89,7 @@ def skip_gram_vectors(
     return matrix
 
 
-def standardised(matrix: NDArray[np.float32], counts: Counts) -> torch.Tensor:
+def standardised(matrix: NDArray[np.float32], counts: Integers) -> torch.Tensor:
     """Centre and scale the vectors over the training tokens, so that one recipe suits any source.
 
     Words without a vector stay at zero, the mean.

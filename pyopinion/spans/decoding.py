@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pyopinion.spans.table import Integers, SpanTable, covered, starts_of
+from pyopinion.spans.table import SpanTable, covered
+from pyopinion.text.ragged import Integers, edges
 
 OUTSIDE, BEGIN, INSIDE = range(3)
 TAGS = 3
@@ -62,7 +63,7 @@ def decode(
     breaks = begin > inside
     if thresholds is not None:  # much of a B is only the chance that the token before is outside
         breaks[:, 1:] = begin[:, 1:] - outside[:, :-1] > inside[:, 1:]
-    breaks[:, starts_of(lengths)[lengths > 0]] = True
+    breaks[:, edges(lengths)[:-1][lengths > 0]] = True
 
     position = np.flatnonzero(chosen)
     first = np.flatnonzero(breaks.ravel()[position] | (np.diff(position, prepend=-2) > 1))

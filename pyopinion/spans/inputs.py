@@ -1,16 +1,15 @@
 """From tokens to the network's input, a batch at a time."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from pyopinion.spans.encoder import Encoder, Words
-from pyopinion.spans.table import Integers, starts_of
 from pyopinion.spans.tokenized import Tokenized
 from pyopinion.spans.words import Spellings, WordVectors
+from pyopinion.text.ragged import Integers, cuts, edges, ranges
 
 MAX_SENTENCE = 1024  # tokens; a longer sentence is read in pieces, which bounds memory
 _INFERENCE_TOKENS = 8192
@@ -48,7 +47,7 @@ class Inputs:
     ) -> None:
         self._tokens, self._sources, self._device = tokens, sources, device
         self.lengths = _bounded(tokens.lengths)
-        self._starts = starts_of(self.lengths)
+        self._starts = edges(self.lengths)
         self._vector_ids = self._spellings = self._context = None
         if sources.vectors:
             self._vector_ids = torch.from_numpy(sources.vectors.vocabulary.lookup(tokens.forms))
@@ -60,9 +59,7 @@ class Inputs:
 
     def positions(self, sentences: Integers) -> Integers:
         """Where the tokens of these sentences lie in the corpus."""
-        lengths = self.lengths[sentences]
-        shifts = np.repeat(self._starts[sentences] - starts_of(lengths), lengths)
-        return shifts + np.arange(len(shifts))
+        return ranges(self._starts[sentences], self.lengths[sentences])
 
     def batch(self, sentences: Integers) -> Batch:
         positions = self.positions(sentences)
@@ -88,8 +85,7 @@ class Inputs:
 
     def in_order(self) -> Iterator[Batch]:
         """All sentences, in batches of about equal size. The layers group them by length."""
-        firsts = np.flatnonzero(np.diff(self._starts // _INFERENCE_TOKENS, prepend=-1))
-        for first, end in pairwise([*firsts, len(self.lengths)]):
+        for first, end in cuts(self._starts, _INFERENCE_TOKENS):
             yield self.batch(np.arange(first, end))
 
     def _words(self, sentences: Integers) -> list[Words]:
@@ -103,6 +99,6 @@ class Inputs:
 def _bounded(lengths: Integers) -> Integers:
     """Without empty sentences, and with long ones cut."""
     pieces = -(-lengths // MAX_SENTENCE)
-    before = (np.arange(pieces.sum()) - np.repeat(starts_of(pieces), pieces)) * MAX_SENTENCE
+    before = ranges(np.zeros_like(pieces), pieces) * MAX_SENTENCE
     bounded: Integers = np.minimum(np.repeat(lengths, pieces) - before, MAX_SENTENCE)
     return bounded

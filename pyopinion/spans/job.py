@@ -17,13 +17,14 @@ from pyopinion.spans.inputs import Inputs, Sources
 from pyopinion.spans.metrics import check_labels, check_shared_label, score_tables
 from pyopinion.spans.model import SpanTagger
 from pyopinion.spans.network import Networks
-from pyopinion.spans.recipes import Recipe, schedule
+from pyopinion.spans.recipes import Recipe
 from pyopinion.spans.table import SpanTable
 from pyopinion.spans.thresholds import best_thresholds
 from pyopinion.spans.tokenized import Style, flatten, labels_of
 from pyopinion.spans.types import Example
 from pyopinion.spans.words import Spellings, WordVectors
-from pyopinion.training.job import Indices, Job
+from pyopinion.text.ragged import Integers
+from pyopinion.training.job import Job
 from pyopinion.training.optimiser import Group
 from pyopinion.training.run import Run
 
@@ -71,7 +72,8 @@ class TaggerJob(Job):
         overlapping = bool(((tags != OUTSIDE).sum(axis=0) > 1).any())
         self.tags = torch.from_numpy(tags).to(device)
         self.tag_weights = torch.tensor([recipe.outside_weight, 1.0, 1.0], device=device)
-        self.optimisation = schedule(recipe, len(self.train.lengths))
+        self.batch_count = math.ceil(len(self.train.lengths) / recipe.batch_size)
+        self.optimisation = recipe.length.fitted(recipe.optimisation, self.batch_count)
         torch.manual_seed(run.seed)
         network = _initialised(recipe, sources, len(labels), overlapping).to(device)
         self.network = network
@@ -79,12 +81,12 @@ class TaggerJob(Job):
             tuple(labels), overlapping, style, recipe.architecture, sources, network
         )
 
-    def batches(self, random: np.random.Generator) -> Sequence[Indices]:
+    def batches(self, random: np.random.Generator) -> Sequence[Integers]:
         order = random.permutation(len(self.train.lengths))
         size = self.recipe.batch_size
         return [order[start : start + size] for start in range(0, len(order), size)]
 
-    def loss(self, examples: Indices) -> torch.Tensor:
+    def loss(self, examples: Integers) -> torch.Tensor:
         batch = self.train.batch(examples)
         logits, outputs = self.network(batch)
         tags = self.tags[:, torch.from_numpy(self.train.positions(examples))]
@@ -103,7 +105,7 @@ class TaggerJob(Job):
             return crf.loss(logits, tags, lengths, -math.log(self.recipe.outside_weight))
         return torch.nn.functional.cross_entropy(logits, tags, self.tag_weights, reduction="sum")
 
-    def divisor(self, batch: Indices) -> float:
+    def divisor(self, batch: Integers) -> float:
         return float(self.train.lengths[batch].sum()) if self.recipe.mean_loss else 1.0
 
     def groups(self) -> list[Group]:
@@ -157,9 +159,7 @@ class TaggerJob(Job):
             return None
         names = ", ".join(self.labels[label] for label in missed)
         spans = int((self.tags[missed] == BEGIN).sum())
-        updates = self.optimisation.epochs * math.ceil(
-            len(self.train.lengths) / self.recipe.batch_size
-        )
+        updates = self.optimisation.epochs * self.batch_count
         if not len(self.dev_spans.label):
             why = "dev has no spans, so it cannot show what was learned. Give other dev data"
         elif updates < _FEW_UPDATES:

@@ -20,6 +20,7 @@ from pyopinion.spans.render import SpanRenderer
 from pyopinion.spans.tokenized import Style, Tokenized, flatten, labels_of
 from pyopinion.spans.types import Span, TaggedText
 from pyopinion.spans.words import Spellings, WordVectors
+from pyopinion.text.ragged import edges
 from pyopinion.text.vocabulary import Vocabulary
 
 _FINGERPRINT_TOLERANCE = 0.05  # far above the difference between devices
@@ -60,8 +61,7 @@ class SpanTagger(Model[TaggedText]):
         tokens = self.style.split(texts, forms)
         found, scores = self._tag(Tokenized(forms.words(), tokens.ids, tokens.sentence_lengths))
         order = np.argsort(found.start, kind="stable")
-        first_tokens = np.append(0, np.cumsum(tokens.sentence_lengths))
-        text_ends = first_tokens[np.cumsum(tokens.sentence_counts)]
+        text_ends = edges(tokens.sentence_lengths)[np.cumsum(tokens.sentence_counts)]
         owners = np.searchsorted(text_ends, found.start[order], side="right")
         labels = self.labels
         spans = [

@@ -1,13 +1,12 @@
 """The settings of training: the paper's, and the default ones, chosen on dev."""
 
-import math
 from dataclasses import astuple, dataclass, replace
 from typing import Any, TypedDict
 
 from pyopinion import nn
 from pyopinion.errors import InputError
 from pyopinion.spans.network import Architecture, Dropout
-from pyopinion.training.optimiser import Optimisation
+from pyopinion.training.optimiser import GIVEN_LENGTH, Length, Optimisation
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,7 @@ class Recipe:
     mean_loss: bool = True  # else summed over the batch
     always_spellings: bool = True  # else only where there are no word vectors
     tune_thresholds: bool = True  # else each token takes its best tag
-    min_updates: int = 0  # a small corpus gets more epochs, to make about this many updates
+    length: Length = GIVEN_LENGTH
     initial_range: float | None = None  # of uniform initial weights; None for torch's own
     head_rate: float = 1.0  # relative to the other layers'
     one_bias: bool = False  # torch's two biases would double the bias's SGD step
@@ -36,7 +35,7 @@ RECIPES = {
         Optimisation(epochs=8, rate=0.004, anneal=0.25, clip=1.0, average=2.0),
         batch_size=32,
         outside_weight=0.5,
-        min_updates=1500,
+        length=Length(fewest_updates=1500, most_epochs=60),
     ),
     "paper": Recipe(
         Architecture("relu", 3, 100, True, spelling_width=100, network_per_label=True, crf=False),
@@ -63,7 +62,6 @@ RECIPES = {
     ),
 }
 
-_MAX_EPOCHS = 60
 _LIMITS = {"layers": 32, "hidden": 4096, "members": 32}
 
 
@@ -104,12 +102,5 @@ def choose_recipe(name: str, changes: Changes) -> Recipe:
         if share is None
         else Dropout(*(own and share for own in astuple(recipe.dropout))),
         optimisation=replace(recipe.optimisation, **optimisation),
-        min_updates=0 if "epochs" in optimisation else recipe.min_updates,
+        length=GIVEN_LENGTH if "epochs" in optimisation else recipe.length,
     )
-
-
-def schedule(recipe: Recipe, sentences: int) -> Optimisation:
-    """The recipe's optimisation, for a corpus of this size."""
-    needed = math.ceil(recipe.min_updates / math.ceil(sentences / recipe.batch_size))
-    epochs = max(recipe.optimisation.epochs, min(needed, _MAX_EPOCHS))
-    return replace(recipe.optimisation, epochs=epochs)

@@ -49,7 +49,8 @@ class SpanRenderer(Renderer[TaggedText]):
             yield mark(piece, self.hues[spans[-1].label], strength, title) if spans else safe(piece)
             for span in reversed(ending):
                 # An attribute, so that copying the text leaves the labels behind.
-                yield f'<i style="--hue:{self.hues[span.label]}" data-label="{safe(span.label)}"></i>'
+                hue, label = self.hues[span.label], safe(span.label)
+                yield f'<i style="--hue:{hue}" data-label="{label}"></i>'
         yield "</p>"
 
     def counted(self, prediction: TaggedText) -> list[str]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Integers = NDArray[np.int64]
+from pyopinion.text.ragged import Integers as Integers
 
 
 class SpanTable(NamedTuple):
@@ -20,10 +20,6 @@ class SpanTable(NamedTuple):
 
     def where(self, keep: NDArray[np.bool_]) -> "SpanTable":
         return SpanTable(self.start[keep], self.end[keep], self.label[keep])
-
-
-def starts_of(lengths: Integers) -> Integers:
-    return np.cumsum(lengths) - lengths
 
 
 def covered(spans: SpanTable, tokens: int) -> NDArray[np.bool_]:

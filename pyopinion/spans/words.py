@@ -42,7 +42,7 @@ class WordVectors:
         if not words:
             raise InputError("none of the words that are kept has a vector", path)
         vocabulary = Vocabulary()
-        rows = _row_of_each_id(words, vocabulary)
+        rows = torch.from_numpy(vocabulary.add_rows(words).clip(0))
         values = (
             torch.frombuffer(quantised, dtype=torch.int8).view(len(words), -1).index_select(0, rows)
         )
@@ -58,18 +58,6 @@ class WordVectors:
 
     def rows(self, ids: torch.Tensor) -> torch.Tensor:
         return self.values.index_select(0, ids).float().mul_(self.scales[ids, None])
-
-
-def _row_of_each_id(words: list[str], vocabulary: Vocabulary) -> torch.Tensor:
-    """Add the words. Of spellings that share an id, such as ` and ', the canonical one wins."""
-    ids = vocabulary.add(words)
-    canonical = vocabulary.words()
-    respelled = [canonical[i] != word for i, word in zip(ids.tolist(), words, strict=True)]
-    order = np.argsort(respelled, kind="stable")
-    distinct, places = np.unique(ids[order], return_index=True)
-    rows = np.zeros(len(vocabulary), dtype=np.int64)
-    rows[distinct] = order[places]
-    return torch.from_numpy(rows)
 
 
 class Spellings:

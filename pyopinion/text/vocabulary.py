@@ -51,3 +51,17 @@ class Vocabulary:
         vocabulary = cls()
         vocabulary.native = _text.Vocabulary(saved.cpu().numpy().tobytes())
         return vocabulary
+
+    def add_rows(self, words: list[str], *, lowercase: bool = False) -> NDArray[np.int64]:
+        """Add the words of a vector file, and return each id's row in that file, or -1.
+
+        Of spellings that share an id, such as ` and ', the canonical one wins, else the first.
+        """
+        ids = self.add(words, lowercase=lowercase)
+        canonical = self.words()
+        respelled = [canonical[i] != word for i, word in zip(ids.tolist(), words, strict=True)]
+        order = np.argsort(respelled, kind="stable")
+        distinct, places = np.unique(ids[order], return_index=True)
+        rows = np.full(len(self), -1, np.int64)
+        rows[distinct] = order[places]
+        return rows

@@ -5,12 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from pyopinion.io.model_file import ModelFile
+from pyopinion.text.ragged import Integers
 from pyopinion.training.optimiser import Group
-
-Indices = NDArray[np.int64]
 
 
 class Job(ABC):
@@ -19,14 +17,14 @@ class Job(ABC):
     network: torch.nn.Module  # already on its device
 
     @abstractmethod
-    def batches(self, random: np.random.Generator) -> Sequence[Indices]:
+    def batches(self, random: np.random.Generator) -> Sequence[Integers]:
         """One epoch: the indices of each batch's examples, shuffled with `random` alone."""
 
     @abstractmethod
-    def loss(self, examples: Indices) -> torch.Tensor:
+    def loss(self, examples: Integers) -> torch.Tensor:
         """The loss summed over these examples: a batch, or one process's share of it."""
 
-    def divisor(self, batch: Indices) -> float:
+    def divisor(self, batch: Integers) -> float:
         """What a whole batch's summed loss is divided by."""
         return len(batch)
 

@@ -10,10 +10,11 @@ import torch
 
 from pyopinion.errors import InputError, TrainingError
 from pyopinion.io.model_file import checksum
+from pyopinion.text.ragged import Integers
 from pyopinion.training import processes, weights
 from pyopinion.training.checkpoint import Checkpoint
 from pyopinion.training.curves import Epoch, plot
-from pyopinion.training.job import Indices, Job
+from pyopinion.training.job import Job
 from pyopinion.training.optimiser import Optimisation, Optimiser
 from pyopinion.training.progress import Bar, advance, progress_bar
 from pyopinion.training.run import Run
@@ -76,12 +77,9 @@ class _Trainer:
         }
 
     def done(self) -> bool:
-        if not self.history:
-            return False
-        stale = len(self.history) - max(epoch.number for epoch in self.best_epochs().values())
-        return len(self.history) >= self.settings.epochs or stale == self.settings.patience
+        return len(self.history) >= self.settings.epochs
 
-    def begin_epoch(self, number: int) -> Sequence[Indices]:
+    def begin_epoch(self, number: int) -> Sequence[Integers]:
         """Each epoch has its own seeds, so that resuming needs no generator's state."""
         dropout_seed = np.random.SeedSequence([self.run.seed, number, processes.rank() + 1])
         torch.manual_seed(int(dropout_seed.generate_state(1)[0]))

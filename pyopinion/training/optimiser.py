@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -25,7 +25,6 @@ class Optimisation:
     anneal: float = 0.0  # over this last share of the run, the rate falls linearly to zero
     clip: float | None = None  # the largest norm of the whole gradient
     average: float = 0.0  # epochs spanned by a moving average of the weights; 0 for none
-    patience: int | None = None  # stop after so many epochs without a better dev score
 
     def __post_init__(self) -> None:
         if self.epochs < 1:
@@ -36,6 +35,23 @@ class Optimisation:
     def rate_at(self, update: int, share_done: float) -> float:
         annealing = min(1.0, (1 - share_done) / self.anneal) if self.anneal else 1.0
         return self.rate * self.rate_decay**update * annealing
+
+
+@dataclass(frozen=True)
+class Length:
+    """How a recipe's epochs change for a corpus that gives unusually few or many updates."""
+
+    fewest_updates: int = 0
+    most_epochs: int = 0  # in reaching `fewest_updates`
+    most_updates: int = 2**62  # but two epochs at least
+
+    def fitted(self, settings: Optimisation, batches: int) -> Optimisation:
+        fewest = min(math.ceil(self.fewest_updates / batches), self.most_epochs)
+        most = max(2, self.most_updates // batches)
+        return replace(settings, epochs=max(fewest, min(settings.epochs, most)))
+
+
+GIVEN_LENGTH = Length()
 
 
 @dataclass(frozen=True)
