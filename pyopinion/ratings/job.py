@@ -1,5 +1,6 @@
 """What the shared training loop runs: first the n-gram model, then the network."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +13,18 @@ from pyopinion.ratings.documents import Documents
 from pyopinion.ratings.labels import Labels
 from pyopinion.ratings.metrics import RatingScores
 from pyopinion.ratings.model import RatingClassifier
+from pyopinion.ratings.ngrams import NgramModel
 from pyopinion.ratings.recipes import Recipe
 from pyopinion.text.ragged import Integers
-from pyopinion.training.job import Job
-from pyopinion.training.optimiser import Group
+from pyopinion.training.descent import minimise
+from pyopinion.training.job import Job, Objective
+from pyopinion.training.optimiser import Group, Optimisation
+from pyopinion.training.run import Run
 
 _NGRAM_BATCH = 64
+_NGRAM_RATE = 3.0
+_NGRAM_EPOCHS = 3
+_NGRAM_DOCUMENTS = 600_000  # over all epochs; more than this needs fewer of them
 
 
 @dataclass(frozen=True)
@@ -40,21 +47,25 @@ class Split:
         return torch.from_numpy(self.targets[examples]).to(device)
 
 
-class NgramJob(Job):
+class NgramObjective(Objective):
     """A convex problem, run to the end of its schedule without looking at dev."""
 
-    def __init__(self, model: RatingClassifier, training: Split) -> None:
-        assert model.scorer.ngrams is not None
-        self.network = model.scorer.ngrams
-        self.model, self.training = model, training
+    network: NgramModel
+
+    def __init__(self, ngrams: NgramModel, log_prior: Tensor, training: Split) -> None:
+        self.network, self.log_prior, self.training = ngrams, log_prior, training
+
+    def fit(self, seed: int) -> None:
+        training = self.training
+        self.network.weigh(training.documents, training.chosen, training.targets)
+        epochs = min(_NGRAM_EPOCHS, max(1, _NGRAM_DOCUMENTS // len(training.chosen)))
+        minimise(self, Optimisation(epochs, _NGRAM_RATE, method="sgd", anneal=1.0), seed)
 
     def batches(self, random: np.random.Generator) -> list[Integers]:
         return self.training.batches(_NGRAM_BATCH, random)
 
     def loss(self, examples: Integers) -> Tensor:
-        logits = (
-            self.network(self.training.documents.select(examples)) + self.model.scorer.log_prior
-        )
+        logits = self.network(self.training.documents.select(examples)) + self.log_prior
         return functional.cross_entropy(
             logits, self.training.gold(examples, logits.device), reduction="sum"
         )
@@ -62,17 +73,8 @@ class NgramJob(Job):
     def divisor(self, batch: Integers) -> float:
         return 1
 
-    def evaluate(self) -> dict[str, float]:
-        return {"tie": 0}  # so the last epoch is kept
-
-    def criteria(self) -> dict[str, torch.nn.Module]:
-        return {"tie": self.network}
-
     def groups(self) -> list[Group]:
         return [Group(list(self.network.parameters()), sparse=True)]
-
-    def to_file(self) -> ModelFile:
-        return self.model.to_file()
 
 
 class NetworkJob(Job):
@@ -82,10 +84,26 @@ class NetworkJob(Job):
     """
 
     def __init__(
-        self, model: RatingClassifier, recipe: Recipe, training: Split, dev: Split
+        self,
+        model: RatingClassifier,
+        recipe: Recipe,
+        training: Split,
+        dev: Split,
+        run: Run,
+        learn_vectors: Callable[[], Tensor] | None,
     ) -> None:
         self.network = self.scorer = model.scorer
         self.model, self.recipe, self.training, self.dev = model, recipe, training, dev
+        self.run, self.learn_vectors = run, learn_vectors
+
+    def prepare(self) -> None:
+        if self.learn_vectors:
+            self.scorer.network.vectors.copy_(self.learn_vectors())
+        if self.scorer.ngrams is not None:
+            self.run.say("fitting the n-gram model")
+            NgramObjective(self.scorer.ngrams, self.scorer.log_prior, self.training).fit(
+                self.run.seed
+            )
 
     def batches(self, random: np.random.Generator) -> list[Integers]:
         return self.training.batches(self.recipe.batch_size, random)

@@ -10,7 +10,7 @@ from pyopinion.ratings import words
 from pyopinion.ratings.composers import COMPOSERS
 from pyopinion.ratings.corpus import Corpus, Reviews
 from pyopinion.ratings.encoders import ENCODERS
-from pyopinion.ratings.job import NetworkJob, NgramJob, Split
+from pyopinion.ratings.job import NetworkJob, Split
 from pyopinion.ratings.model import RatingClassifier
 from pyopinion.ratings.network import RatingNetwork
 from pyopinion.ratings.ngrams import NgramModel, bits_for
@@ -18,12 +18,8 @@ from pyopinion.ratings.recipes import RECIPES, Recipe
 from pyopinion.ratings.scorer import Scorer
 from pyopinion.text.vocabulary import Vocabulary
 from pyopinion.training.loop import fit
-from pyopinion.training.optimiser import GIVEN_LENGTH, Optimisation
+from pyopinion.training.optimiser import GIVEN_LENGTH
 from pyopinion.training.run import Run
-
-_NGRAM_RATE = 3.0
-_NGRAM_EPOCHS = 3
-_NGRAM_DOCUMENTS = 600_000  # over all epochs; more than this needs fewer of them
 
 
 def train(
@@ -63,26 +59,30 @@ def train(
     for corpus in corpora:
         words.renumber(corpus.documents, new_ids)
     counts = words.count_words(training.documents, training.chosen, len(vocabulary))
-    if matrix is None:
+
+    def skip_gram() -> torch.Tensor:
         run.say(f"learning skip-gram vectors for {len(vocabulary) - 1:,} words")
-        matrix = words.skip_gram_vectors(
+        learned = words.skip_gram_vectors(
             training.documents, training.chosen, counts, settings.vector_size, seed
         )
+        return words.standardised(learned, counts)
+
+    if matrix is None:
+        table = torch.zeros(len(vocabulary), settings.vector_size)
     elif (share := counts[matrix.any(axis=1)].sum() / counts.sum()) > 0:
         run.say(f"the vectors cover {share:.1%} of the training tokens")
+        table = words.standardised(matrix, counts)
     else:
         raise InputError("none of the training words has a vector here", vectors)
 
-    model = untrained(words.standardised(matrix, counts), vocabulary, training, settings)
-    del matrix, seen
+    model = untrained(table, vocabulary, training, settings)
+    del matrix, table, seen
     model.scorer.to(place)
-    if settings.ngrams:
-        run.say("fitting the n-gram model")
-        fit_ngrams(model, training, run)
+    job = NetworkJob(model, settings, training, held_out, run, None if vectors else skip_gram)
     schedule = settings.length.fitted(
         settings.optimisation, -(-len(training.chosen) // settings.batch_size)
     )
-    fit(NetworkJob(model, settings, training, held_out), schedule, run)
+    fit(job, schedule, run)
     return model
 
 
@@ -156,11 +156,3 @@ def untrained(
     shares = np.bincount(training.targets[training.chosen]) / len(training.chosen)
     scorer.log_prior.copy_(torch.from_numpy(np.log(shares)))
     return RatingClassifier(scorer, vocabulary, labels)
-
-
-def fit_ngrams(model: RatingClassifier, training: Split, run: Run) -> None:
-    assert model.scorer.ngrams is not None
-    model.scorer.ngrams.weigh(training.documents, training.chosen, training.targets)
-    epochs = min(_NGRAM_EPOCHS, max(1, _NGRAM_DOCUMENTS // len(training.chosen)))
-    schedule = Optimisation(epochs, _NGRAM_RATE, method="sgd", anneal=1.0)
-    fit(NgramJob(model, training), schedule, Run(seed=run.seed, quiet=True))

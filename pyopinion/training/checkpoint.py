@@ -41,7 +41,7 @@ class Checkpoint:
         before = saved.settings.get("identity", {})
         if changed := [name for name, value in self._identity.items() if before.get(name) != value]:
             cause = f"the interrupted run had different {' and '.join(changed)}"
-            raise InputError(f"{cause}: repeat its command, or leave out --resume", self.path)
+            raise InputError(f"{cause}: repeat its command, or delete this file", self.path)
         for name, tensor in self._state.items():
             tensor.detach().copy_(saved.tensors[name])
         self.best_path = self._beside if saved.settings["beside"] else self._out

@@ -11,8 +11,8 @@ from pyopinion.text.ragged import Integers
 from pyopinion.training.optimiser import Group
 
 
-class Job(ABC):
-    """A network with its training and dev data. All that training changes is in its parameters."""
+class Objective(ABC):
+    """A network with its training data. All that training changes is in its parameters."""
 
     network: torch.nn.Module  # already on its device
 
@@ -28,6 +28,26 @@ class Job(ABC):
         """What a whole batch's summed loss is divided by."""
         return len(batch)
 
+    def groups(self) -> list[Group]:
+        """Every trainable parameter, once."""
+        tables = (torch.nn.Embedding, torch.nn.EmbeddingBag)
+        sparse = {m.weight for m in self.network.modules() if isinstance(m, tables) and m.sparse}
+        trainable = [p for p in self.network.parameters() if p.requires_grad]
+        return [
+            Group([p for p in trainable if p not in sparse]),
+            Group([p for p in trainable if p in sparse], sparse=True),
+        ]
+
+
+class Job(Objective):
+    """An objective with dev data and a model file."""
+
+    def prepare(self) -> None:
+        """Slow work before the first epoch, which fills in fixed parts of the network.
+
+        A resumed run skips it, and restores them.
+        """
+
     @abstractmethod
     def evaluate(self) -> dict[str, float]:
         """Named dev scores. Called in eval mode, without gradients."""
@@ -40,16 +60,6 @@ class Job(ABC):
     def to_file(self) -> ModelFile:
         """The whole model, with the network's present weights."""
 
-    def groups(self) -> list[Group]:
-        """Every trainable parameter, once."""
-        tables = (torch.nn.Embedding, torch.nn.EmbeddingBag)
-        sparse = {m.weight for m in self.network.modules() if isinstance(m, tables) and m.sparse}
-        trainable = [p for p in self.network.parameters() if p.requires_grad]
-        return [
-            Group([p for p in trainable if p not in sparse]),
-            Group([p for p in trainable if p in sparse], sparse=True),
-        ]
-
     def identity(self) -> dict[str, object]:
         """Named JSON values that a resumed run must share: the recipe, a hash of the data.
 
@@ -57,5 +67,5 @@ class Job(ABC):
         """
         return {}
 
-    def finish(self) -> None:  # noqa: B027
+    def finish(self) -> None:
         """Last changes, such as calibration, with the best weights in place and before saving."""

@@ -8,10 +8,10 @@ import torch
 import pyopinion
 from pyopinion.cli.main import main
 from pyopinion.errors import InputError
-from pyopinion.ratings import train
+from pyopinion.ratings import train, words
 from pyopinion.ratings.demo import SAMPLE
 from pyopinion.ratings.formats import read_rows
-from pyopinion.ratings.job import NetworkJob
+from pyopinion.ratings.job import NetworkJob, NgramObjective
 
 CLOTHING = Path(__file__).parents[3] / "shared/data/clothing"
 
@@ -53,6 +53,8 @@ def test_resuming_gives_the_unbroken_runs_model(quick, reviews, tmp_path, monkey
     assert pyopinion.load(out).evaluate(reviews).accuracy > 0.5
     with pytest.raises(InputError, match="interrupted run had different"):
         quick(reviews, reviews[:20], out=out, epochs=3, resume=True)
+    monkeypatch.delattr(words, "skip_gram_vectors")  # neither is done again
+    monkeypatch.delattr(NgramObjective, "fit")
     quick(reviews, out=out, epochs=3, resume=True)
     assert out.read_bytes() == (tmp_path / "unbroken").read_bytes()
 
