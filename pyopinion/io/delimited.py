@@ -4,7 +4,8 @@ import csv
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from operator import methodcaller
+from typing import NamedTuple
 
 from pyopinion.errors import FilePath, InputError
 from pyopinion.io import columns
@@ -15,8 +16,7 @@ SEPARATORS = "\t,;|"
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     """A line read as a table's first, with one of the separators."""
 
     index: int  # among the lines looked at
@@ -65,6 +65,7 @@ def records(
     spaced = width > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
     # Many TSV files quote nothing, and nor do many lists of texts: there a quote is text.
     literal_quotes = separator == "\t" or width == 1
+    split = methodcaller("split", separator, -1 if width > 1 else 0)
     used: list[Line] = []
     unread: deque[Line] = deque()
 
@@ -72,9 +73,6 @@ def records(
         while line := (unread.popleft() if unread else next(lines, None)):
             used.append(line)
             yield line[1] + "\n"
-
-    def split(line: str) -> list[str]:
-        return line.split(separator) if width > 1 else [line]
 
     while True:
         try:

@@ -171,14 +171,8 @@ def _json_table(
 
 def _of_length(table: Table, length: int) -> Table:
     reached = 0
-
-    def rows() -> Iterator[Row]:
-        nonlocal reached
-        for row in table.rows:
-            reached = row[0]
-            yield row
-
-    return replace(table, rows=rows(), share_read=lambda: reached / length)
+    rows = ((reached := line, values) for line, values in table.rows)
+    return replace(table, rows=rows, share_read=lambda: reached / length)
 
 
 def _seekable(stream: io.BufferedReader) -> io.BufferedIOBase:
