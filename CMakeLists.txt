@@ -20,7 +20,14 @@ execute_process(
   OUTPUT_VARIABLE pybind11_DIR OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(pybind11 CONFIG REQUIRED)
 
+# DLPack's header comes with torch or, in pip's isolated build, with the much smaller apache-tvm-ffi.
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import sys; print(*sys.path, sep=';', end='')"
+                OUTPUT_VARIABLE packages)
+find_path(DLPACK dlpack.h PATHS ${packages} PATH_SUFFIXES torch/include/ATen tvm_ffi/include/dlpack
+          NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH REQUIRED)
+
 include_directories(${PROJECT_SOURCE_DIR})
+include_directories(SYSTEM ${DLPACK})
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra>")
 if(PYOPINION_SANITIZE)
   set(sanitize -fsanitize=address,undefined -fno-sanitize-recover=all)

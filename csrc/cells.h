@@ -8,6 +8,9 @@
 // backward  d_state  in: gradient of the state after the step. Out: gradient of the state before
 //                    it, by the direct path alone; the caller adds dr W_hh to that of h.
 //           dx, dr   out: gradients of x and r, which are equal unless kSplitGradient
+//
+// kName is the cell's key in pyopinion/nn/cells.py. kStates is 1 or 2, and kSaved the length of
+// `saved`. kSavesOnlyH says that `saved` is just the new h, which the output holds anyway.
 #pragma once
 
 #ifdef __CUDACC__
@@ -19,6 +22,7 @@
 namespace pyopinion {
 
 struct Relu {
+  static constexpr const char* kName = "relu";
   static constexpr int kGates = 1, kStates = 1, kSaved = 1;
   static constexpr bool kSplitGradient = false, kSavesOnlyH = true;
 
@@ -36,6 +40,7 @@ struct Relu {
 };
 
 struct Tanh {
+  static constexpr const char* kName = "tanh";
   static constexpr int kGates = 1, kStates = 1, kSaved = 1;
   static constexpr bool kSplitGradient = false, kSavesOnlyH = true;
 
@@ -53,6 +58,7 @@ struct Tanh {
 
 // Tang, Qin and Liu's cell, gates i, f, g. It saves the four slopes of the new state.
 struct Gated {
+  static constexpr const char* kName = "gated";
   static constexpr int kGates = 3, kStates = 1, kSaved = 4;
   static constexpr bool kSplitGradient = false, kSavesOnlyH = false;
 
@@ -79,6 +85,7 @@ struct Gated {
 
 // Gates i, f, g, o; the state is h, c.
 struct Lstm {
+  static constexpr const char* kName = "lstm";
   static constexpr int kGates = 4, kStates = 2, kSaved = 5;
   static constexpr bool kSplitGradient = false, kSavesOnlyH = false;
 
@@ -109,6 +116,7 @@ struct Lstm {
 
 // Gates reset, update, new. The last recurrent term sits inside the reset gate.
 struct Gru {
+  static constexpr const char* kName = "gru";
   static constexpr int kGates = 3, kStates = 1, kSaved = 5;
   static constexpr bool kSplitGradient = true, kSavesOnlyH = false;
 
@@ -132,25 +140,28 @@ struct Gru {
   }
 };
 
-// In the order of pyopinion.nn.cells.
-enum class CellKind : int { kRelu, kTanh, kGated, kLstm, kGru };
-constexpr int kCellKinds = 5;
+template <class... Cell>
+struct CellList {
+  static constexpr int kSize = sizeof...(Cell);
+};
+using Cells = CellList<Relu, Tanh, Gated, Lstm, Gru>;
+
+// A cell's place in that list.
+enum class CellKind : int {};
+constexpr int kCellKinds = Cells::kSize;
+
+template <class Action, class First, class... Rest>
+auto with_cell(CellKind kind, Action&& action, CellList<First, Rest...>) {
+  if constexpr (sizeof...(Rest) > 0) {
+    if (kind != CellKind{}) return with_cell(CellKind(int(kind) - 1), action, CellList<Rest...>{});
+  }
+  return action(First{});
+}
 
 // Calls `action` with a value of the struct that `kind` names.
 template <class Action>
 auto with_cell(CellKind kind, Action&& action) {
-  switch (kind) {
-    case CellKind::kRelu:
-      return action(Relu{});
-    case CellKind::kTanh:
-      return action(Tanh{});
-    case CellKind::kGated:
-      return action(Gated{});
-    case CellKind::kLstm:
-      return action(Lstm{});
-    default:
-      return action(Gru{});
-  }
+  return with_cell(kind, action, Cells{});
 }
 
 }  // namespace pyopinion

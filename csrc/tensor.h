@@ -2,6 +2,7 @@
 // table, so one binary serves every torch that has the table.
 #pragma once
 
+#include <dlpack.h>
 #include <pybind11/pybind11.h>
 
 #include <cstdint>
@@ -12,37 +13,21 @@ namespace pyopinion {
 
 namespace dlpack {
 
-// The parts of DLPack's binary interface, major version 1, that are read here.
-struct Tensor {
-  void* data;
-  int32_t device_type, device_index;
-  int32_t dimensions;
-  uint8_t type_code, type_bits;
-  uint16_t type_lanes;
-  const int64_t *shape, *strides;
-  uint64_t byte_offset;
-};
-
-struct ExchangeTable {
-  uint32_t major, minor;
-  void *older_table, *allocate, *import_managed, *export_managed;
-  int (*view)(void* object, Tensor* tensor);
-};
-
 inline PyTypeObject* tensor_type = nullptr;
-inline const ExchangeTable* table = nullptr;
+inline const DLPackExchangeAPI* table = nullptr;
 
 }  // namespace dlpack
 
-enum class DeviceKind : int32_t { kCpu = 1, kCuda = 2 };
+enum class DeviceKind : int32_t { kCpu = kDLCPU, kCuda = kDLCUDA };
 
 // DLPack's type code, times 256, plus the bits.
 enum class Dtype : int {
-  kInt64 = 64,
-  kFloat16 = 2 * 256 + 16,
-  kFloat32 = 2 * 256 + 32,
-  kFloat64 = 2 * 256 + 64,
-  kBfloat16 = 4 * 256 + 16
+  kInt64 = kDLInt * 256 + 64,
+  kBool = kDLBool * 256 + 8,
+  kFloat16 = kDLFloat * 256 + 16,
+  kFloat32 = kDLFloat * 256 + 32,
+  kFloat64 = kDLFloat * 256 + 64,
+  kBfloat16 = kDLBfloat * 256 + 16
 };
 
 // Call once, when a module is imported.
@@ -52,9 +37,10 @@ inline void connect_to_torch() {
   const py::object capsule = py::getattr(type, "__dlpack_c_exchange_api__", py::none());
   const char* const name = "dlpack_exchange_api";
   if (PyCapsule_IsValid(capsule.ptr(), name)) {
-    dlpack::table = static_cast<dlpack::ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), name));
+    dlpack::table = static_cast<DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), name));
   }
-  if (!dlpack::table || dlpack::table->major != 1 || !dlpack::table->view) {
+  if (!dlpack::table || dlpack::table->header.version.major != DLPACK_MAJOR_VERSION ||
+      !dlpack::table->dltensor_from_py_object_no_sync) {
     throw py::import_error(
         "pyopinion needs version 1 of the DLPack exchange table, which torch has from 2.10 on");
   }
@@ -67,18 +53,19 @@ class TensorView {
   TensorView(pybind11::handle object, const char* name) : name_(name) {
     if (object.is_none()) return;
     if (!PyObject_TypeCheck(object.ptr(), dlpack::tensor_type)) fail("is not a tensor");
-    if (dlpack::table->view(object.ptr(), &view_) != 0) throw pybind11::error_already_set();
+    if (dlpack::table->dltensor_from_py_object_no_sync(object.ptr(), &view_) != 0)
+      throw pybind11::error_already_set();
     present_ = true;
     if (!view_.data && elements() > 0) fail("has no memory");
   }
 
   explicit operator bool() const { return present_; }
-  int dimensions() const { return view_.dimensions; }
+  int dimensions() const { return view_.ndim; }
   int64_t size(int dimension) const { return view_.shape[checked(dimension)]; }
   int64_t stride(int dimension) const { return view_.strides[checked(dimension)]; }  // elements
-  Dtype dtype() const { return static_cast<Dtype>(view_.type_code * 256 + view_.type_bits); }
-  DeviceKind device_kind() const { return static_cast<DeviceKind>(view_.device_type); }
-  int device_index() const { return view_.device_index; }
+  Dtype dtype() const { return static_cast<Dtype>(view_.dtype.code * 256 + view_.dtype.bits); }
+  DeviceKind device_kind() const { return static_cast<DeviceKind>(view_.device.device_type); }
+  int device_index() const { return view_.device.device_id; }
 
   // Null for None. Aligned to one element, and no further.
   template <class T = void>
@@ -143,7 +130,7 @@ class TensorView {
     return dimension;
   }
 
-  dlpack::Tensor view_{};
+  DLTensor view_{};
   const char* name_;
   bool present_ = false;
 };

@@ -7,8 +7,8 @@ if TYPE_CHECKING:
     from pyopinion import nn
     from pyopinion.errors import InputError, TrainingError
     from pyopinion.loading import load
+    from pyopinion.nn.conversion import accelerate, restore
     from pyopinion.nn.explanation import explain
-    from pyopinion.nn.swapping import accelerate, restore
     from pyopinion.training.run import Run
 
 __all__ = ["InputError", "Run", "TrainingError", "accelerate", "explain", "load", "nn", "restore"]
@@ -18,10 +18,10 @@ _HOMES = {
     "InputError": "pyopinion.errors",
     "Run": "pyopinion.training.run",
     "TrainingError": "pyopinion.errors",
-    "accelerate": "pyopinion.nn.swapping",
+    "accelerate": "pyopinion.nn.conversion",
     "explain": "pyopinion.nn.explanation",
     "load": "pyopinion.loading",
-    "restore": "pyopinion.nn.swapping",
+    "restore": "pyopinion.nn.conversion",
 }
 
 

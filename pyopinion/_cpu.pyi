@@ -2,32 +2,19 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from pyopinion.nn.call import Call
+from pyopinion.nn.call import Call, Gradients, Results
 
 SAVED_HEADER: int
 
-def forward(
-    call: Call,
-    kind: int,
-    threads: int,
-    output: Tensor,
-    h_n: Tensor,
-    c_n: Tensor | None,
-    saved: Tensor | None,
-    /,
-) -> None: ...
+def forward(call: Call, threads: int, results: Results, /) -> None: ...
 def backward(
     call: Call,
-    kind: int,
     threads: int,
     saved: Tensor,
     d_output: Tensor | None,
     d_h_n: Tensor | None,
     d_c_n: Tensor | None,
-    d_input: Tensor | None,
-    d_weights: Sequence[Tensor | None],
-    d_h0: Tensor | None,
-    d_c0: Tensor | None,
+    gradients: Gradients,
     /,
 ) -> None: ...
 def linear(input: Tensor, weight: Tensor, threads: int, output: Tensor, /) -> None: ...
@@ -40,9 +27,11 @@ def linear_backward(
     d_weight: Tensor | None,
     /,
 ) -> None: ...
-def plan(call: Call, kind: int, threads: int, /) -> tuple[int, str]: ...
+def plan(call: Call, threads: int, /) -> tuple[int, str]: ...
 def burn(rounds: int, threads: int, /) -> float: ...
-def saved_values(kind: int, masked: bool, /) -> int: ...
+def count_sequences(shape: Sequence[int], counts: list[int], packed: bool, /) -> int: ...
+def cell_kind(name: str, /) -> int: ...
+def saved_values(name: str, masked: bool, /) -> int: ...
 def instruction_sets() -> list[str]: ...
 def instruction_set() -> str: ...
 def use_instruction_set(name: str, /) -> None: ...

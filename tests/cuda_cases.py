@@ -67,7 +67,7 @@ def call_for(layer, lengths, form="padded", with_state=True):
     elif given is not None:
         input.data[torch.arange(len(input))[:, None] >= given] = torch.nan
         given = given.to(input.device) if form == "device lengths" else given
-    call, _ = layer.describe_call(input, state, given)
+    call = layer.describe_call(input, state, given)
     if form in ("concatenated", "projected"):
         rows = random_like(layer, sum(lengths), layer.input_size)
         projected = form == "projected"

@@ -12,7 +12,8 @@ from unittest import mock
 import torch
 from sanitizers import build
 
-from pyopinion.nn.backends import BACKENDS
+from pyopinion.nn.backends import cuda
+from pyopinion.nn.backends.autograd import KERNELS
 from pyopinion.nn.backends.cuda import passes as cuda_backend
 from pyopinion.nn.backends.cuda import plan as cuda_plan
 
@@ -78,7 +79,7 @@ def emulating():
     deterministic = torch.are_deterministic_algorithms_enabled()
     torch.use_deterministic_algorithms(True)
     try:
-        with _extension_replaced(module), mock.patch.dict(BACKENDS, cpu=cuda_backend):
+        with _extension_replaced(module), mock.patch.dict(KERNELS, cpu=cuda):
             yield controls
     finally:
         torch.use_deterministic_algorithms(deterministic)

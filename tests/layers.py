@@ -6,9 +6,10 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 from pyopinion import nn
 from pyopinion.nn.backends import reference
+from pyopinion.nn.cells import CELL_BY_NAME
 
 CELLS = list(nn.CELLS)
-TORCH_CELLS = [cell for cell in CELLS if cell != "gated"]
+TORCH_CELLS = [cell for cell in CELLS if CELL_BY_NAME[cell].twin]
 every_cell = pytest.mark.parametrize("cell", CELLS)
 torch_cells = pytest.mark.parametrize("cell", TORCH_CELLS)
 LENGTHS = [5, 2, 6, 1]
@@ -29,12 +30,14 @@ def random_like(layer, *shape):
     return torch.randn(shape, dtype=weight.dtype, device=weight.device, requires_grad=True)
 
 
+def has_pair(layer):
+    return CELL_BY_NAME[layer.cell].states == 2
+
+
 def make_state(layer, *batch):
     scans = len(layer.all_weights)
     h0 = random_like(layer, scans, *batch, layer.proj_size or layer.hidden_size)
-    return (
-        (h0, random_like(layer, scans, *batch, layer.hidden_size)) if layer.mode == "LSTM" else h0
-    )
+    return (h0, random_like(layer, scans, *batch, layer.hidden_size)) if has_pair(layer) else h0
 
 
 def pack(input, lengths=LENGTHS, **options):
@@ -70,7 +73,7 @@ def with_gradients(results, *leaves, retain_graph=True):
 
 def by_reference(layer, input, hx=None, lengths=None):
     """Time-major results of the plain-torch reference, with the mask that the layer would draw."""
-    return reference.run(layer.with_mask(layer.describe_call(input, hx, lengths)[0]))
+    return reference.run(layer.with_mask(layer.describe_call(input, hx, lengths)))
 
 
 def assert_same(actual, expected, tolerance=1e-10):

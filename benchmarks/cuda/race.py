@@ -139,7 +139,7 @@ class Track:
 
 def _call(problem: Problem) -> Call:
     lengths = None if problem.case.form == "dense" else problem.lengths
-    return problem.layer.describe_call(problem.input, None, lengths)[0]
+    return problem.layer.describe_call(problem.input, None, lengths)
 
 
 def _kernel(problem: Problem) -> str:

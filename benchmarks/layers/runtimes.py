@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 from pyopinion.diagnostics.cases import Problem
 from pyopinion.diagnostics.contenders import Contender, real_steps
 from pyopinion.nn.backends.onnx import describe_node
+from pyopinion.nn.cells import CELL_BY_NAME
 
 SPIN_SECONDS = 0.06
 
@@ -24,7 +25,7 @@ def feeds_of(problem: Problem) -> dict[str, np.ndarray]:
 
 
 def onnx_model(problem: Problem, feeds: dict[str, np.ndarray]) -> bytes:
-    call, _ = problem.layer.describe_call(problem.input, None, None)
+    call = problem.layer.describe_call(problem.input, None, None)
     inputs = [
         helper.make_tensor_value_info(
             name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape
@@ -55,7 +56,7 @@ def onnx_model(problem: Problem, feeds: dict[str, np.ndarray]) -> bytes:
 
 def runtime_peers(problem: Problem) -> list[Contender]:
     """Neither has a gated cell. Both keep prepacked weights and, here, get fixed shapes."""
-    if problem.case.cell == "gated":
+    if CELL_BY_NAME[problem.case.cell].onnx is None:
         return []
     feeds, threads, real = feeds_of(problem), torch.get_num_threads(), real_steps(problem)
     model = onnx_model(problem, feeds)

@@ -1,6 +1,6 @@
 """Rebuild the tables of Irsoy and Cardie (2014) on MPQA, beside the published figures.
 
-    python benchmarks/spans/accuracy.py MPQA VECTORS --results FOLDER [--only 0 1] [--rows 3x100 crf]
+    python benchmarks/spans/accuracy.py MPQA VECTORS --results FOLDER [--only 0] [--rows 3x100 crf]
 
 Each row's folds are kept in FOLDER, so a run can be interrupted, and extended by further folds.
 """

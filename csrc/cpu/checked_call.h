@@ -4,50 +4,13 @@
 
 #include <pybind11/pybind11.h>
 
+#include "csrc/call.h"
 #include "csrc/cpu/instruction_sets.h"
 #include "csrc/cpu/stack.h"
-#include "csrc/tensor.h"
 
 namespace pyopinion::cpu {
 
 namespace py = pybind11;
-
-// The fields of pyopinion.nn.call.Call.
-enum Field {
-  kInput,
-  kWeights,
-  kH0,
-  kC0,
-  kLengths,
-  kBatchSizes,
-  kMask,
-  kCell,
-  kDirections,
-  kBias,
-  kProjected
-};
-
-inline py::handle field(const py::tuple& call, Field index) {
-  return py::object(call[static_cast<size_t>(index)]).ptr();
-}
-
-inline Layout layout_of(const py::tuple& call, const TensorView& input) {
-  const auto counts = [&](Field index, const char* name) {
-    const TensorView view(field(call, index), name);
-    if (view) view.shaped({view.size(0)});
-    return view.of(Dtype::kInt64).on(DeviceKind::kCpu).contiguous();
-  };
-  const TensorView lengths = counts(kLengths, "lengths"),
-                   batch_sizes = counts(kBatchSizes, "batch_sizes");
-  if (input.dimensions() == 3 && !batch_sizes) {
-    return Layout::padded(input.size(0), input.size(1),
-                          lengths.shaped({input.size(1)}).data<int64_t>());
-  }
-  if (input.dimensions() != 2 || bool(lengths) == bool(batch_sizes))
-    input.fail("has no known layout");
-  return lengths ? Layout::concatenated(input.size(0), lengths.size(0), lengths.data<int64_t>())
-                 : Layout::packed(input.size(0), batch_sizes.size(0), batch_sizes.data<int64_t>());
-}
 
 template <class T>
 constexpr Dtype kDtype = sizeof(T) == 4 ? Dtype::kFloat32 : Dtype::kFloat64;
@@ -77,37 +40,37 @@ T* fresh(const TensorView& view) {
 template <class T>
 class CheckedCall {
  public:
-  CheckedCall(const py::tuple& call, const TensorView& input, int kind, int threads)
-      : input_(input),
-        layout_(layout_of(call, input)),
-        stack{kernels<T>(),
-              &layout_,
-              scratch_,
-              CellKind(kind),
-              shape_of(CellKind(kind), !field(call, kMask).is_none()),
-              0,
-              field(call, kDirections).cast<int>(),
-              std::clamp(threads, 1, kMostThreads),
-              layout_.batch(),
-              input.size(-1),
-              0,
-              field(call, kProjected).cast<bool>(),
-              {},
-              {},
-              nullptr},
-        per_scan_(field(call, kBias).cast<bool>() ? 4 : 2) {
-    const py::list weights = py::reinterpret_borrow<py::object>(field(call, kWeights));
-    if (kind < 0 || kind >= kCellKinds || stack.directions < 1 || stack.directions > 2 ||
-        weights.empty() || weights.size() % (per_scan_ * stack.directions)) {
-      throw py::value_error("the weights make no whole layers of a known cell");
+  CheckedCall(const CallView& view, int threads)
+      : call(view),
+        layout_(call.sequences()),
+        stack{.kernels = kernels<T>(),
+              .layout = &layout_,
+              .scratch = scratch_,
+              .kind = call.cell,
+              .cell = shape_of(call.cell, !call.mask.is_none()),
+              .layers = 0,
+              .directions = call.directions,
+              .threads = std::clamp(threads, 1, kMostThreads),
+              .batch = layout_.batch(),
+              .features = call.input.size(-1),
+              .hidden = 0,
+              .projected = call.projected,
+              .input = {},
+              .parameters = {},
+              .mask = nullptr},
+        per_scan_(call.bias ? 4 : 2) {
+    const py::list& weights = call.weights;
+    if (stack.directions < 1 || stack.directions > 2 || weights.empty() ||
+        weights.size() % (per_scan_ * stack.directions)) {
+      throw py::value_error("the weights make no whole layers");
     }
     stack.layers = weights.size() / (per_scan_ * stack.directions);
     stack.hidden = TensorView(weights[1], "weight_hh").size(1);
     if (stack.hidden < 1 || stack.features < 1) throw py::value_error("sizes must be positive");
     stack.parameters = parameters<const T>(weights);
-    stack.input =
-        by_token(input, stack.projected ? stack.directions * stack.gate_width() : stack.features);
-    stack.mask = states(field(call, kMask), "mask");
+    stack.input = by_token(
+        call.input, stack.projected ? stack.directions * stack.gate_width() : stack.features);
+    stack.mask = states(call.mask, "mask");
   }
 
   template <class Element>
@@ -155,13 +118,15 @@ class CheckedCall {
     return layout_.by_token(view.data<const T>(), view.stride(0), view.stride(1), scratch_);
   }
 
+  const CallView& call;
+
  private:
   const TensorView& like_input(const TensorView& view, int64_t width) const {
-    return input_.dimensions() == 3 ? view.shaped({input_.size(0), input_.size(1), width})
-                                    : view.shaped({input_.size(0), width});
+    return call.input.dimensions() == 3
+               ? view.shaped({call.input.size(0), call.input.size(1), width})
+               : view.shaped({call.input.size(0), width});
   }
 
-  const TensorView& input_;
   Scratch scratch_;
   const Layout layout_;
 
@@ -174,13 +139,13 @@ class CheckedCall {
 
 // Calls `action` with the checked call and a value of its element type.
 template <class Action>
-auto with_call(const py::tuple& call, int kind, int threads, Action action) {
-  const TensorView input(field(call, kInput), "input");
-  if (input.required().dtype() == Dtype::kFloat64) {
-    CheckedCall<double> checked(call, input, kind, threads);
+auto with_call(const py::tuple& fields, int threads, Action action) {
+  const CallView call(fields);
+  if (call.input.required().dtype() == Dtype::kFloat64) {
+    CheckedCall<double> checked(call, threads);
     return action(checked, double{});
   }
-  CheckedCall<float> checked(call, input, kind, threads);
+  CheckedCall<float> checked(call, threads);
   return action(checked, float{});
 }
 

@@ -9,33 +9,36 @@
 namespace pyopinion::cpu {
 namespace {
 
-void forward(const py::tuple& call, int kind, int threads, py::handle output, py::handle h_n,
-             py::handle c_n, py::handle saved) {
-  with_call(call, kind, threads, [&](auto& checked, auto element) {
+void forward(const py::tuple& call, int threads, const py::tuple& results) {
+  with_call(call, threads, [&](auto& checked, auto element) {
     const ForwardBuffers<decltype(element)> buffers{
-        {checked.states(field(call, kH0), "h0"), checked.states(field(call, kC0), "c0")},
-        {checked.states(h_n, "h_n"), checked.states(c_n, "c_n")},
-        checked.saved(TensorView(saved, "saved"))};
-    auto* const target =
-        checked.sequences(TensorView(output, "output").required(), checked.stack.output_width());
+        .initial = {checked.states(checked.call.h0, "h0"), checked.states(checked.call.c0, "c0")},
+        .final = {checked.states(FIELD(results, h_n), "h_n"),
+                  checked.states(FIELD(results, c_n), "c_n")},
+        .saved = checked.saved(TensorView(FIELD(results, saved), "saved"))};
+    auto* const target = checked.sequences(TensorView(FIELD(results, output), "output").required(),
+                                           checked.stack.output_width());
     const py::gil_scoped_release release;
     run_forward(checked.stack, target, buffers);
   });
 }
 
-void backward(const py::tuple& call, int kind, int threads, py::handle saved, py::handle d_output,
-              py::handle d_h_n, py::handle d_c_n, py::handle d_input, const py::list& d_weights,
-              py::handle d_h0, py::handle d_c0) {
-  with_call(call, kind, threads, [&](auto& checked, auto element) {
+void backward(const py::tuple& call, int threads, py::handle saved, py::handle d_output,
+              py::handle d_h_n, py::handle d_c_n, const py::tuple& gradients) {
+  with_call(call, threads, [&](auto& checked, auto element) {
     using T = decltype(element);
     BackwardBuffers<T> buffers{
-        checked.saved(TensorView(saved, "saved").required()),
-        checked.by_token(TensorView(d_output, "d_output"), checked.stack.output_width()),
-        {checked.states(d_h_n, "d_h_n"), checked.states(d_c_n, "d_c_n")},
-        {checked.states(d_h0, "d_h0"), checked.states(d_c0, "d_c0")},
-        {}};
-    if (!d_weights.empty()) buffers.d_parameters = checked.template parameters<T>(d_weights);
-    T* const target = checked.sequences(TensorView(d_input, "d_input"), checked.stack.features);
+        .saved = checked.saved(TensorView(saved, "saved").required()),
+        .d_output =
+            checked.by_token(TensorView(d_output, "d_output"), checked.stack.output_width()),
+        .d_final = {checked.states(d_h_n, "d_h_n"), checked.states(d_c_n, "d_c_n")},
+        .d_initial = {checked.states(FIELD(gradients, h0), "d_h0"),
+                      checked.states(FIELD(gradients, c0), "d_c0")},
+        .d_parameters = {}};
+    const auto d_weights = FIELD(gradients, weights).template cast<py::list>();
+    if (!d_weights[1].is_none()) buffers.d_parameters = checked.template parameters<T>(d_weights);
+    T* const target =
+        checked.sequences(TensorView(FIELD(gradients, input), "d_input"), checked.stack.features);
     const py::gil_scoped_release release;
     run_backward(checked.stack, target, buffers);
   });
@@ -80,14 +83,23 @@ void linear_backward(py::handle input, py::handle weight, int threads, py::handl
   });
 }
 
-py::tuple plan(const py::tuple& call, int kind, int threads) {
-  return with_call(call, kind, threads, [&](auto& checked, auto) -> py::tuple {
+py::tuple plan(const py::tuple& call, int threads) {
+  return with_call(call, threads, [&](auto& checked, auto) -> py::tuple {
     constexpr const char* kNames[] = {"tiles", "projection", "units"};
     const int used = useful_threads(checked.stack);
     const Plan chosen = plan_scan(checked.stack, checked.stack.widest_input(), used);
     const bool in_parts = plan_parts(checked.stack, used) > 1;
     return py::make_tuple(used, in_parts ? "parts" : kNames[static_cast<int>(chosen.sharing)]);
   });
+}
+
+int64_t count_sequences(const std::vector<int64_t>& shape, const std::vector<int64_t>& counts,
+                        bool packed) {
+  const int64_t rows = shape.at(0), size = counts.size();
+  if (packed) return Sequences::packed(rows, size, counts.data()).batch();
+  return (shape.size() == 3 ? Sequences::padded : Sequences::concatenated)(rows, size,
+                                                                           counts.data())
+      .batch();
 }
 
 double burn(int64_t rounds, int threads) {
@@ -112,9 +124,11 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("plan", plan);
   module.attr("SAVED_HEADER") = kSavedHeader;
   module.def("burn", burn);
-  module.def("saved_values", [](int kind, bool masked) {
-    return shape_of(pyopinion::CellKind(kind), masked).saved;
+  module.def("cell_kind", [](py::handle name) { return int(pyopinion::cell_named(name)); });
+  module.def("saved_values", [](py::handle name, bool masked) {
+    return shape_of(pyopinion::cell_named(name), masked).saved;
   });
+  module.def("count_sequences", count_sequences);
   module.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const InstructionSet* set : usable_instruction_sets()) names.push_back(set->name);

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from pyopinion.diagnostics.cases import Problem
-from pyopinion.nn.swapping import torch_twin
+from pyopinion.nn.cells import CELL_BY_NAME
+from pyopinion.nn.conversion import torch_twin
 
 OURS = "pyopinion"
 
@@ -50,7 +51,7 @@ def ours(problem: Problem, lengths_on_device: bool = False) -> Contender:
 def torch_peers(problem: Problem) -> list[Contender]:
     """torch.nn, packed and (where that is right) padded; for the gated cell, loops."""
     case = problem.case
-    if case.cell == "gated":
+    if CELL_BY_NAME[case.cell].twin is None:
         return [looped(name, loop, problem) for name, loop in _gated_loops().items()]
     twin, hx = torch_twin(problem.layer), _hx(problem)
     peers = [] if case.form == "dense" else [_on_packed("torch.nn packed", twin, problem)]

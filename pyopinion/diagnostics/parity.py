@@ -9,6 +9,8 @@ from pyopinion import nn
 from pyopinion.nn import route
 from pyopinion.nn.backends import reference
 from pyopinion.nn.call import Call
+from pyopinion.nn.cells import CELL_BY_NAME
+from pyopinion.nn.validation import weight_names
 
 # The largest relative error that each dtype's kernels may show.
 TOLERANCES = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -24,10 +26,10 @@ def relative_error(actual: Tensor, expected: Tensor) -> float:
 
 def call_errors(layer: nn.Recurrent, call: Call) -> dict[str, float]:
     """The error of each result, and of each argument's gradient, by name."""
-    names = ["input", "h0", "c0", *layer._flat_weights_names]
+    names = ["input", "h0", "c0", *weight_names(call)]
     ours = _with_leaves(call)
     exact = _with_leaves(Call._make(_on_host(field) for field in call).to(torch.float64))
-    actual = [tensor for tensor in route.run(layer, ours, [], 0.0) if tensor is not None]
+    actual = [tensor for tensor in route.run(ours, layer.declared_sizes()) if tensor is not None]
     expected = [tensor for tensor in reference.run(exact) if tensor is not None]
     errors = dict(
         zip(("output", "h_n", "c_n"), map(relative_error, actual, expected), strict=False)
@@ -75,5 +77,7 @@ def worst_error(cell: str, device: str, dtype: torch.dtype, hidden: int = 77) ->
         input, h0, c0 = (
             torch.randn(shape).to(device, dtype) for shape in ((9, 8, 19), *[(4, 8, hidden)] * 2)
         )
-        call, _ = layer.describe_call(input, (h0, c0) if cell == "lstm" else h0, lengths)
+        call = layer.describe_call(
+            input, (h0, c0) if CELL_BY_NAME[cell].states == 2 else h0, lengths
+        )
         return float(torch.tensor(list(call_errors(layer, call).values())).max())  # keeps NaN

@@ -12,7 +12,7 @@ from pyopinion.diagnostics.contenders import OURS, ours, torch_peers
 from pyopinion.diagnostics.parity import TOLERANCES, worst_error
 from pyopinion.diagnostics.race import Race, race
 from pyopinion.nn import route
-from pyopinion.nn.backends import BACKENDS
+from pyopinion.nn.backends import cuda, fused
 from pyopinion.nn.extension import native
 
 
@@ -49,7 +49,7 @@ def print_check() -> bool:
 
 def _cuda_obstacle() -> str | None:
     if torch.cuda.is_available():
-        return BACKENDS["cuda"].unusable(torch.device("cuda", torch.cuda.current_device()))
+        return cuda.unusable(torch.device("cuda", torch.cuda.current_device()))
     return "built, but torch sees no GPU" if find_spec("pyopinion._cuda") else "not built"
 
 
@@ -73,11 +73,11 @@ def print_bench(cases: Sequence[Case], device: str) -> None:
         problem = make_problem(case, device)
         contenders = [ours(problem), *torch_peers(problem)]
         lengths = None if case.form == "dense" else problem.lengths
-        call, w_hr = problem.layer.describe_call(problem.input, None, lengths)
-        fused = route.prepare(problem.layer, call, w_hr)[2].name == "fused"
+        call = problem.layer.describe_call(problem.input, None, lengths)
+        is_ours = route.choose(call, problem.layer.declared_sizes()).backend is fused
         for training in (True, False):
             line = format_race(race(problem, contenders, training))
-            print(line if fused else f"{line} (both sides run torch's kernels)", flush=True)
+            print(line if is_ours else f"{line} (both sides run torch's kernels)", flush=True)
 
 
 def format_race(result: Race) -> str:

@@ -1,4 +1,4 @@
-"""One call of a stack of layers, as the ops, both back ends and the reference see it."""
+"""One call of a stack of layers, as every back end sees it."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-# The output, h_n and c_n. Only the LSTM has a c_n.
+from pyopinion.nn.cells import CELL_BY_NAME, Cell
+
+# The output, h_n and c_n. Only a cell with two states has a c_n.
 Outputs = tuple[Tensor, Tensor, Tensor | None]
 
 
 class Call(NamedTuple):
-    """The arguments of the fused op, in its order.
-
-    With L layers, D directions, G gates, H hidden units and B sequences, `input` is one of
+    """With L layers, D directions, G gates, H hidden units and B sequences, `input` is one of
       [steps, B, features]              dense, or padded if there are `lengths`
       [rows, features], `batch_sizes`   a PackedSequence's data, with states in its sorted order
       [rows, features], `lengths`       sequences laid end to end
@@ -27,7 +27,7 @@ class Call(NamedTuple):
     # and b_hh [G * H]. They have the dtype and device of `input`, as do the states and the mask.
     weights: Sequence[Tensor]
     h0: Tensor | None  # [L * D, B, H]; None is zeros
-    c0: Tensor | None  # the same, for the LSTM
+    c0: Tensor | None  # the same, for a second state
     lengths: Tensor | None  # int64 [B], on the host or on the device of `input`
     batch_sizes: Tensor | None  # int64 [steps], on the host
     # [L * D, B, H]. The output, h_n and the next step's recurrent product see mask * h. The cell's
@@ -39,12 +39,21 @@ class Call(NamedTuple):
     # `input` is already the first layer's product with w_ih, [..., D * G * H], without biases.
     # That layer's w_ih is then not read, and gets no gradient.
     projected: bool
+    # Kernels never see these two: layerwise.py deals with them.
+    w_hr: Sequence[Tensor] = ()  # [proj_size, H] for each layer and direction
+    dropout: float = 0.0  # between layers
+
+    def record(self) -> Cell:
+        return CELL_BY_NAME[self.cell]
 
     def weights_per_scan(self) -> int:
         return 4 if self.bias else 2
 
     def layers(self) -> int:
-        return len(self.weights) // (self.directions * self.weights_per_scan())
+        return self.scans() // self.directions
+
+    def scans(self) -> int:
+        return len(self.weights) // self.weights_per_scan()
 
     def hidden(self) -> int:
         return self.weights[1].shape[1]
@@ -60,7 +69,14 @@ class Call(NamedTuple):
         return int(self.batch_sizes[0]) if len(self.batch_sizes) else 0
 
     def differentiable(self) -> list[Tensor | None]:
-        return [self.input, self.h0, self.c0, *self.weights]
+        return [self.input, self.h0, self.c0, *self.weights, *self.w_hr]
+
+    def needs_gradient(self) -> bool:
+        if torch.is_grad_enabled():
+            for tensor in self.differentiable():
+                if tensor is not None and tensor.requires_grad:
+                    return True
+        return False
 
     def reads_weight(self, index: int) -> bool:
         if not self.projected:
@@ -69,7 +85,9 @@ class Call(NamedTuple):
         return place > 0 or scan >= self.directions
 
     def with_differentiable(self, tensors: Sequence[Any]) -> "Call":
-        return Call(tensors[0], tensors[3:], tensors[1], tensors[2], *self[4:])
+        input, h0, c0, *rest = tensors
+        count = len(self.weights)
+        return self._replace(input=input, h0=h0, c0=c0, weights=rest[:count], w_hr=rest[count:])
 
     def to(self, dtype: torch.dtype) -> "Call":
         tensors = [None if tensor is None else tensor.to(dtype) for tensor in self.differentiable()]
@@ -87,6 +105,8 @@ class Call(NamedTuple):
             c0=None if self.c0 is None else self.c0[scans],
             mask=None if self.mask is None else self.mask[scans],
             projected=self.projected and index == 0,
+            w_hr=self.w_hr[scans],
+            dropout=0.0,
         )
 
     def rows(self) -> int:
@@ -95,12 +115,17 @@ class Call(NamedTuple):
         return shape[0] * shape[1] if len(shape) == 3 else shape[0]
 
 
+def cast_outputs(outputs: Outputs, dtype: torch.dtype) -> Outputs:
+    output, h_n, c_n = outputs
+    return output.to(dtype), h_n.to(dtype), None if c_n is None else c_n.to(dtype)
+
+
 class Results(NamedTuple):
     """What a back end's `forward(call, save)` returns: fresh, contiguous tensors."""
 
     output: Tensor
     h_n: Tensor  # [L * D, B, H]
-    c_n: Tensor | None  # the same for the LSTM, else None or empty
+    c_n: Tensor | None  # the same for a second state, else None or empty
     # Flat and opaque: at most [backend.saved_size(call)] if `save`, else None or empty. It is
     # float64 for float64 input and float32 otherwise, and backward leaves it as it was.
     saved: Tensor | None

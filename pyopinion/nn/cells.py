@@ -1,7 +1,7 @@
-"""The five cells: their sizes, and one step of each in plain torch."""
+"""The one record of each cell. Its equations are the struct of the same name in csrc/cells.h."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,12 +9,26 @@ from torch import Tensor
 State = tuple[Tensor, ...]
 
 
+class Twin(NamedTuple):
+    """A cell as torch has it."""
+
+    mode: str  # RNNBase's; in lower case, the name of the operator
+    layer: type[torch.nn.RNNBase]
+
+
+class OnnxNode(NamedTuple):
+    name: str
+    gates: tuple[int, ...]  # which of our gates it wants in each place
+    attributes: dict[str, Any]  # a list is repeated for each direction
+
+
 class Cell(NamedTuple):
-    kind: int  # CellKind in csrc/cells.h
     gates: int
-    states: int
+    states: int  # h, or h and c
     # (input term, recurrent term, state) -> state; the terms are [batch, gates * hidden].
     step: Callable[[Tensor, Tensor, State], State]
+    twin: Twin | None = None
+    onnx: OnnxNode | None = None  # without one, the steps are exported as a Scan
 
 
 def _relu_step(x: Tensor, r: Tensor, state: State) -> State:
@@ -44,9 +58,34 @@ def _gru_step(x: Tensor, r: Tensor, state: State) -> State:
 
 
 CELL_BY_NAME = {
-    "relu": Cell(0, 1, 1, _relu_step),
-    "tanh": Cell(1, 1, 1, _tanh_step),
-    "gated": Cell(2, 3, 1, _gated_step),
-    "lstm": Cell(3, 4, 2, _lstm_step),
-    "gru": Cell(4, 3, 1, _gru_step),
+    "relu": Cell(
+        gates=1,
+        states=1,
+        step=_relu_step,
+        twin=Twin("RNN_RELU", torch.nn.RNN),
+        onnx=OnnxNode("RNN", (0,), {"activations": ["Relu"]}),
+    ),
+    "tanh": Cell(
+        gates=1,
+        states=1,
+        step=_tanh_step,
+        twin=Twin("RNN_TANH", torch.nn.RNN),
+        onnx=OnnxNode("RNN", (0,), {"activations": ["Tanh"]}),
+    ),
+    "gated": Cell(gates=3, states=1, step=_gated_step),
+    "lstm": Cell(
+        gates=4,
+        states=2,
+        step=_lstm_step,
+        twin=Twin("LSTM", torch.nn.LSTM),
+        onnx=OnnxNode("LSTM", (0, 3, 1, 2), {}),
+    ),
+    "gru": Cell(
+        gates=3,
+        states=1,
+        step=_gru_step,
+        twin=Twin("GRU", torch.nn.GRU),
+        onnx=OnnxNode("GRU", (1, 0, 2), {"linear_before_reset": 1}),
+    ),
 }
+CELL_OF_MODE = {cell.twin.mode: name for name, cell in CELL_BY_NAME.items() if cell.twin}

@@ -5,14 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyopinion.nn import context
+from pyopinion.nn import internals
 from pyopinion.nn.extension import native
 
 
 def linear(input: Tensor, weight: Tensor) -> Tensor:
     """As torch.nn.functional.linear, without a bias."""
     fits = input.shape[-1:] == weight.shape[1:] and input.dtype == weight.dtype and weight.is_cpu
-    if context.is_traced() or not (fits and context.is_routine([input, weight])):
+    fits = fits and input.is_cpu and input.dtype in (torch.float32, torch.float64)
+    if not (fits and internals.is_routine([input, weight])):
         return torch.nn.functional.linear(input, weight)
     rows = input.reshape(-1, weight.shape[1]).contiguous().resolve_neg()
     output: Tensor = _Linear.apply(rows, weight.contiguous())  # type: ignore[no-untyped-call, unused-ignore]
@@ -30,7 +31,7 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_output: Tensor) -> tuple[Tensor | None, Tensor | None]:
         input, weight = (tensor.contiguous() for tensor in ctx.saved_tensors)
-        if context.backward_needs_torch([d_output]):
+        if internals.backward_needs_torch([d_output]):
             return d_output @ weight, d_output.T @ input
         d_input = torch.empty_like(input) if ctx.needs_input_grad[0] else None
         d_weight = torch.empty_like(weight) if ctx.needs_input_grad[1] else None

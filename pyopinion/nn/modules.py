@@ -9,19 +9,18 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
-from pyopinion.nn import context, route
-from pyopinion.nn.call import Call
+from pyopinion.nn import internals, route
+from pyopinion.nn.call import Call, Outputs
+from pyopinion.nn.cells import CELL_BY_NAME, CELL_OF_MODE
 from pyopinion.nn.linear import linear
-from pyopinion.nn.validation import check_order
+from pyopinion.nn.validation import Sizes, check_order, count_sequences
 
 Hidden = Tensor | tuple[Tensor, Tensor]
 Lengths = Tensor | Sequence[int] | int
 
-_CELL_OF_MODE = {"RNN_RELU": "relu", "RNN_TANH": "tanh", "LSTM": "lstm", "GRU": "gru"}
-
 
 class Recurrent(torch.nn.RNNBase):
-    """What RNN, LSTM, GRU and GatedRNN share.
+    """A stack of any cell of cells.py. After the cell's name come torch.nn.LSTM's arguments.
 
     It derives from RNNBase, not from torch's three classes, because Dynamo refuses to trace those.
     """
@@ -29,11 +28,35 @@ class Recurrent(torch.nn.RNNBase):
     recurrent_dropout: float = 0.0  # a class default, so that a converted torch module has one
 
     def __init__(
-        self, mode: str, *args: Any, recurrent_dropout: float = 0.0, **kwargs: Any
+        self,
+        cell: str,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        *,
+        recurrent_dropout: float = 0.0,
     ) -> None:
-        super().__init__(mode, *args, **kwargs)
-        if self.proj_size and mode != "LSTM":
-            raise ValueError(f"proj_size is only for LSTM, but is {self.proj_size}")
+        record = CELL_BY_NAME[cell]
+        if proj_size and not (record.twin and record.states == 2):
+            raise ValueError("proj_size argument is only supported for LSTM")
+        options = (num_layers, bias, batch_first, dropout, bidirectional, proj_size)
+        if record.twin:
+            super().__init__(record.twin.mode, input_size, hidden_size, *options, device, dtype)
+        else:  # RNNBase knows only torch's cells, so it lays out a single gate, which is widened
+            super().__init__("RNN_TANH", input_size, hidden_size, *options, "meta")
+            self.mode = cell
+            for name, gate in list(self.named_parameters()):
+                shape = (record.gates * hidden_size, *gate.shape[1:])
+                weight = torch.empty(shape, device=device, dtype=dtype)
+                setattr(self, name, torch.nn.Parameter(weight))
+            self.reset_parameters()
         is_number = isinstance(recurrent_dropout, int | float) and not isinstance(
             recurrent_dropout, bool
         )
@@ -43,7 +66,11 @@ class Recurrent(torch.nn.RNNBase):
 
     @property
     def cell(self) -> str:
-        return _CELL_OF_MODE[self.mode]
+        return CELL_OF_MODE.get(self.mode, self.mode)
+
+    def flatten_parameters(self) -> None:
+        if CELL_BY_NAME[self.cell].twin:  # cuDNN runs no other
+            super().flatten_parameters()
 
     def forward(
         self,
@@ -53,8 +80,7 @@ class Recurrent(torch.nn.RNNBase):
         lengths: Lengths | None = None,
     ) -> tuple[Any, Any]:
         """As torch.nn's. With `lengths`, padding is never read and its output is zero."""
-        call, w_hr = self.describe_call(input, hx, lengths)
-        output, h_n, c_n = self._run(call, w_hr)
+        output, h_n, c_n = self._run(self.describe_call(input, hx, lengths))
         result: Tensor | PackedSequence = output
         if isinstance(input, PackedSequence):
             result = PackedSequence(output, *input[1:])
@@ -81,19 +107,19 @@ class Recurrent(torch.nn.RNNBase):
             raise ValueError(f"rows must be [tokens, features], but has shape {list(rows.shape)}")
         h0, c0 = self._states(hx, 3)
         output, h_n, c_n = self._run(
-            *self._call(rows, h0, c0, _as_lengths(lengths), None, projected)
+            self._call(rows, h0, c0, _as_lengths(lengths), None, projected)
         )
         return output, h_n if c_n is None else (h_n, c_n)
 
     def project(self, vectors: Tensor) -> Tensor:
         """The first layer's input product, [..., directions * gates * hidden], without biases."""
-        weights = [getattr(self, names[0]) for names in self._all_weights[: 1 + self.bidirectional]]
-        return linear(vectors, torch.cat(weights))
+        scans = self.all_weights[: 1 + self.bidirectional]
+        return linear(vectors, torch.cat([weights[0] for weights in scans]))
 
     def describe_call(
         self, input: Tensor | PackedSequence, hx: Hidden | None, lengths: Lengths | None
-    ) -> tuple[Call, list[Tensor]]:
-        """Any form of `forward`'s arguments as a Call, and the projections of proj_size."""
+    ) -> Call:
+        """Any form of `forward`'s arguments as a Call."""
         if isinstance(input, PackedSequence):
             return self._describe_packed(input, hx, lengths)
         if not isinstance(input, Tensor):
@@ -119,7 +145,7 @@ class Recurrent(torch.nn.RNNBase):
 
     def _describe_packed(
         self, input: PackedSequence, hx: Hidden | None, lengths: Lengths | None
-    ) -> tuple[Call, list[Tensor]]:
+    ) -> Call:
         data, batch_sizes, order, inverse = input
         if lengths is not None:
             raise ValueError("lengths is for padded input; a PackedSequence carries its own")
@@ -128,17 +154,14 @@ class Recurrent(torch.nn.RNNBase):
         if batch_sizes.dim() != 1 or batch_sizes.shape[0] == 0:
             raise ValueError(f"batch_sizes must list at least one step, but is {batch_sizes}")
         h0, c0 = self._states(hx, 3)
-        if not context.is_traced():
-            batch = int(batch_sizes[0])
-            if not 0 < batch <= data.shape[0]:
-                raise ValueError(
-                    f"batch_sizes starts at {batch}, but the data has {len(data)} rows"
-                )
-            if not context.is_transformed():
+        if not internals.is_traced():
+            batch = count_sequences(data, batch_sizes, packed=True)
+            if not internals.is_transformed():
                 check_order(order, inverse, batch)
         elif h0 is None:  # the op's shapes must follow from its arguments' shapes
             batch = _traced_batch(batch_sizes) if order is None else order.shape[0]
-            h0 = data.new_zeros((len(self._all_weights), batch, self.proj_size or self.hidden_size))
+            scans = self.num_layers * (2 if self.bidirectional else 1)
+            h0 = data.new_zeros((scans, batch, self.proj_size or self.hidden_size))
             return self._call(data, h0, None, None, batch_sizes, False)
         h0, c0 = (None if state is None else _reorder(state, order) for state in (h0, c0))
         return self._call(data, h0, c0, None, batch_sizes, False)
@@ -147,11 +170,9 @@ class Recurrent(torch.nn.RNNBase):
         if hx is None:
             return None, None
         states: Sequence[Any] = (hx,)
-        if self.mode == "LSTM":
+        if CELL_BY_NAME[self.cell].states == 2:
             if len(hx) != 2:
-                raise RuntimeError(
-                    f"an LSTM's hx must be a pair (h_0, c_0), but has {len(hx)} parts"
-                )
+                raise RuntimeError(f"hx must be a pair (h_0, c_0), but has {len(hx)} parts")
             states = (hx[0], hx[1])
         for state in states:
             if not isinstance(state, Tensor):
@@ -160,7 +181,7 @@ class Recurrent(torch.nn.RNNBase):
                 raise RuntimeError(
                     f"hx should be {dimensions}-D for this input, but is {state.dim()}-D"
                 )
-        return states[0], states[1] if self.mode == "LSTM" else None
+        return states[0], states[1] if len(states) == 2 else None
 
     def _call(
         self,
@@ -170,39 +191,49 @@ class Recurrent(torch.nn.RNNBase):
         lengths: Tensor | None,
         batch_sizes: Tensor | None,
         projected: bool,
-    ) -> tuple[Call, list[Tensor]]:
-        # By name at each call: parametrisations, pruning and weight dropout replace the attributes.
-        own: dict[str, Any] = self._parameters
-        weights = [
-            own[name] if name in own else getattr(self, name) for name in self._flat_weights_names
-        ]
-        w_hr = []
+    ) -> Call:
+        weights, w_hr = internals.weights_of(self), []
         if self.proj_size:
-            count = len(self._all_weights[0])
+            count = 5 if self.bias else 3
             w_hr = weights[count - 1 :: count]
             weights = [weight for index, weight in enumerate(weights) if index % count != count - 1]
-        directions = 2 if self.bidirectional else 1
-        settings = (self.cell, directions, bool(self.bias), projected)
-        return Call(input, weights, h0, c0, lengths, batch_sizes, None, *settings), w_hr
+        return Call(
+            input,
+            weights,
+            h0,
+            c0,
+            lengths,
+            batch_sizes,
+            mask=None,
+            cell=self.cell,
+            directions=2 if self.bidirectional else 1,
+            bias=bool(self.bias),
+            projected=projected,
+            w_hr=w_hr,
+            dropout=self.dropout if self.training and self.num_layers > 1 else 0.0,
+        )
+
+    def declared_sizes(self) -> Sizes:
+        return Sizes(self.input_size, self.hidden_size, self.proj_size)
 
     def with_mask(self, call: Call) -> Call:
         """Draws the recurrent dropout of one call."""
         if not (self.training and self.recurrent_dropout):
             return call
-        ones = call.input.new_ones((len(self._all_weights), call.batch(), self.hidden_size))
+        ones = call.input.new_ones((call.scans(), call.batch(), self.hidden_size))
         return call._replace(mask=torch.nn.functional.dropout(ones, self.recurrent_dropout))
 
-    def _run(self, call: Call, w_hr: list[Tensor]) -> tuple[Tensor, Tensor, Tensor | None]:
-        dropout = self.dropout if self.training and self.num_layers > 1 else 0.0
-        return route.run(self, self.with_mask(call), w_hr, dropout)
+    def _run(self, call: Call) -> Outputs:
+        return route.run(self.with_mask(call), self.declared_sizes())
 
     def __prepare_scriptable__(self) -> torch.nn.Module:
         """TorchScript compiles torch's own layer, on the same parameters."""
-        if self.cell == "gated" or self.recurrent_dropout:
+        twin = CELL_BY_NAME[self.cell].twin
+        if twin is None or self.recurrent_dropout:
             raise RuntimeError(f"torch has no layer like {self} to script; use torch.export")
-        twin = copy.copy(self)
-        twin.__class__ = getattr(torch.nn, self.mode.partition("_")[0])
-        return twin
+        layer: torch.nn.Module = copy.copy(self)
+        layer.__class__ = twin.layer
+        return layer
 
     def extra_repr(self) -> str:
         extra = f", recurrent_dropout={self.recurrent_dropout}" if self.recurrent_dropout else ""
@@ -222,7 +253,7 @@ def _as_lengths(lengths: Lengths) -> Tensor:
 
 def _traced_batch(batch_sizes: Tensor) -> Any:
     batch = batch_sizes[0].item()
-    torch._check(batch > 0)
+    internals.assume(batch > 0)
     return batch
 
 
@@ -252,9 +283,7 @@ class RNN(Recurrent):
             raise ValueError(
                 f"Unknown nonlinearity {nonlinearity!r}. Select from 'tanh' or 'relu'."
             )
-        _refuse_proj_size(kwargs)
-        mode = f"RNN_{nonlinearity.upper()}"
-        super().__init__(mode, input_size, hidden_size, num_layers, *args, **kwargs)
+        super().__init__(nonlinearity, input_size, hidden_size, num_layers, *args, **kwargs)
         self.nonlinearity = nonlinearity
 
 
@@ -262,15 +291,14 @@ class LSTM(Recurrent):
     """torch.nn.LSTM, proj_size included."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("LSTM", *args, **kwargs)
+        super().__init__("lstm", *args, **kwargs)
 
 
 class GRU(Recurrent):
     """torch.nn.GRU."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        _refuse_proj_size(kwargs)
-        super().__init__("GRU", *args, **kwargs)
+        super().__init__("gru", *args, **kwargs)
 
 
 class GatedRNN(Recurrent):
@@ -279,24 +307,14 @@ class GatedRNN(Recurrent):
     It has torch.nn.GRU's constructor and parameter names, with gates in the order i, f, g.
     """
 
+    cell = "gated"
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        _refuse_proj_size(kwargs)
-        super().__init__("GRU", *args, **kwargs)  # RNNBase knows only torch's modes
-
-    @property
-    def cell(self) -> str:
-        return "gated"
-
-    def flatten_parameters(self) -> None:
-        """Does nothing: cuDNN never runs this cell."""
-
-
-def _refuse_proj_size(options: dict[str, Any]) -> None:
-    if "proj_size" in options:
-        raise ValueError("proj_size argument is only supported for LSTM")
+        super().__init__(self.cell, *args, **kwargs)
 
 
 CELLS: dict[str, Callable[..., Recurrent]] = {
+    **{name: partial(Recurrent, name) for name in CELL_BY_NAME},
     "relu": partial(RNN, nonlinearity="relu"),
     "tanh": partial(RNN, nonlinearity="tanh"),
     "gated": GatedRNN,

@@ -1,20 +1,36 @@
 """Refuses a bad call, naming the argument and its value, with the exception that torch raises."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import RNNBase
 
 from pyopinion.nn.call import Call
-from pyopinion.nn.cells import CELL_BY_NAME
+from pyopinion.nn.extension import native
 
 
-def check_tensors(module: RNNBase, call: Call, w_hr: Sequence[Tensor], autocast: bool) -> None:
+class Sizes(NamedTuple):
+    """What a layer was built for."""
+
+    features: int
+    hidden: int
+    proj_size: int
+
+
+def weight_names(call: Call) -> list[str]:
+    """Of `weights`, then of `w_hr`."""
+    ways = ("", "_reverse")[: call.directions]
+    scans = [f"l{layer}{way}" for layer in range(call.layers()) for way in ways]
+    kinds = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")[: call.weights_per_scan()]
+    names = [f"{kind}_{scan}" for scan in scans for kind in kinds]
+    return names + [f"weight_hr_{scan}" for scan in scans[: len(call.w_hr)]]
+
+
+def check_tensors(call: Call, sizes: Sizes, autocast: bool) -> None:
     """Shapes, dtypes and devices. Reads no values, so it serves tracers too."""
-    input, hidden = call.input, module.hidden_size
-    rows, visible = CELL_BY_NAME[call.cell].gates * hidden, module.proj_size or hidden
-    width = call.directions * rows if call.projected else module.input_size
+    input, hidden = call.input, sizes.hidden
+    rows, visible = call.record().gates * hidden, sizes.proj_size or hidden
+    width = call.directions * rows if call.projected else sizes.features
     if (
         not autocast
         and isinstance(call.weights[1], Tensor)
@@ -38,23 +54,20 @@ def check_tensors(module: RNNBase, call: Call, w_hr: Sequence[Tensor], autocast:
         if tensor.dtype != input.dtype and not (autocast and _castable(tensor, input)):
             raise RuntimeError(f"{name} has dtype {tensor.dtype} but input has {input.dtype}")
 
-    count = call.weights_per_scan()
-    for scan, names in enumerate(module._all_weights):
-        below = module.input_size if scan < call.directions else call.directions * visible
-        shapes = ((rows, below), (rows, visible), (rows,), (rows,))
-        for place in range(count):
-            check(names[place], call.weights[scan * count + place], shapes[place])
-        if w_hr:
-            check(names[-1], w_hr[scan], (visible, hidden))
+    shapes: list[tuple[int, ...]] = []
+    scans = call.scans()
+    for scan in range(scans):
+        below = sizes.features if scan < call.directions else call.directions * visible
+        shapes += [(rows, below), (rows, visible), (rows,), (rows,)][: call.weights_per_scan()]
+    shapes += [(visible, hidden)] * len(call.w_hr)
+    weights = [*call.weights, *call.w_hr]
+    for name, weight, shape in zip(weight_names(call), weights, shapes, strict=True):
+        check(name, weight, shape)
 
     _check_count_tensors(call)
-    scans = len(module._all_weights)
     if call.h0 is not None:
-        check(
-            "hidden[0]" if call.cell == "lstm" else "hidden",
-            call.h0,
-            (scans, call.batch(), visible),
-        )
+        name = "hidden[0]" if call.record().states == 2 else "hidden"
+        check(name, call.h0, (scans, call.batch(), visible))
     if call.c0 is not None:
         check("hidden[1]", call.c0, (scans, call.batch(), hidden))
 
@@ -94,20 +107,16 @@ def check_counts(call: Call) -> None:
             "a CUDA graph would freeze lengths that live on the host; "
             "pass padded input with lengths on the GPU"
         )
-    values, limit = counts.tolist(), call.input.shape[0]
-    name = "lengths" if call.batch_sizes is None else "batch_sizes"
-    if call.batch_sizes is not None:
-        if sorted(values, reverse=True) != values or min(values, default=1) < 1:
-            raise ValueError(f"batch_sizes must be positive and never rise, but is {counts}")
-        if values and call.batch() != values[0]:
-            raise RuntimeError(
-                f"Expected a hidden state for {values[0]} sequences, got one for {call.batch()}"
-            )
-    elif values and (min(values) < 0 or (call.input.dim() == 3 and max(values) > limit)):
-        index = next(index for index, value in enumerate(values) if not 0 <= value <= limit)
-        raise ValueError(f"lengths[{index}] is {values[index]}, outside 0 to {limit} steps")
-    if call.input.dim() == 2 and sum(values) != limit:
-        raise ValueError(f"{name} add up to {sum(values)}, but the input has {limit} rows")
+    batch = count_sequences(call.input, counts, packed=call.batch_sizes is not None)
+    if call.batch() != batch:
+        raise RuntimeError(
+            f"Expected a hidden state for {batch} sequences, got one for {call.batch()}"
+        )
+
+
+def count_sequences(input: Tensor, counts: Tensor, packed: bool) -> int:
+    """Refuses counts that break the rules of csrc/sequences.h."""
+    return native.count_sequences(input.shape, counts.tolist(), packed)
 
 
 def check_order(order: Tensor | None, inverse: Tensor | None, batch: int) -> None:

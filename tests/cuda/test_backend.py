@@ -9,8 +9,7 @@ from layers import assert_same, every_cell, make_input, with_gradients
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pyopinion
-from pyopinion.nn import ops
-from pyopinion.nn.backends import reference
+from pyopinion.nn.backends import autograd, reference
 from pyopinion.nn.backends.cuda import passes as cuda_backend
 from pyopinion.nn.backends.cuda.layout import Layout
 from pyopinion.nn.backends.cuda.plan import Format
@@ -28,7 +27,7 @@ def test_padding_is_zero_whatever_arrives_there(target, family, form):
     call = call_for(layer, [2, 0, 4, 1], form)
     padding = call.input.isnan()[..., 0]
     with running(family, HALF, form):
-        output = ops.run_directly(call)[0]
+        output = autograd.run(call)[0]
         d_output = torch.randn_like(output).masked_fill(padding[..., None], torch.nan)
         d_input, *d_weights = torch.autograd.grad(output, [call.input, *call.weights], d_output)
     assert not output[padding].any() and not d_input[padding].any()
@@ -42,7 +41,7 @@ def test_lengths_on_the_device_are_clamped(target, family):
     wild = torch.tensor([5, -1, 2**40 + 1, 2, -(2**62)], device=target)
     with running(family, HALF, "device lengths"):
         results = [
-            with_gradients(ops.run_directly(each), call.differentiable())
+            with_gradients(autograd.run(each), call.differentiable())
             for each in (call, call._replace(lengths=wild))
         ]
     assert_same(*results, tolerance=0)
@@ -51,7 +50,7 @@ def test_lengths_on_the_device_are_clamped(target, family):
 def test_sequences_end_to_end_need_host_lengths(target):
     call = call_for(layer_for("tanh", target, HALF, 4), [2, 1], "concatenated")
     with running("A", HALF, "device lengths"), pytest.raises(ValueError, match="on the host"):
-        ops.run_directly(call)
+        autograd.run(call)
 
 
 @in_half
@@ -127,7 +126,7 @@ def test_modules_explain_their_family_and_match_under_autocast(target, cell):
         output, _ = layer(input)
         output.sum().backward()
     assert (output.dtype, input.grad.dtype) == (torch.float16, torch.float32)
-    expected = reference.run(layer.describe_call(input, None, None)[0])[0]
+    expected = reference.run(layer.describe_call(input, None, None))[0]
     assert_same(output.float(), expected, tolerance=5e-3)
 
 

@@ -5,7 +5,7 @@ import torch
 from cuda_cases import FORMS, call_for, excess_errors, layer_for, running
 from layers import assert_same, with_gradients
 
-from pyopinion.nn import ops
+from pyopinion.nn.backends import autograd
 from pyopinion.nn.backends.cuda import passes as cuda_backend
 from pyopinion.nn.backends.cuda.plan import Format
 
@@ -19,7 +19,7 @@ pytestmark = [
 
 
 def train(call):
-    return with_gradients(ops.run_directly(call), call.differentiable())
+    return with_gradients(autograd.run(call), call.differentiable())
 
 
 def problem(form, device="cuda"):

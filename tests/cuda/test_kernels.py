@@ -7,7 +7,7 @@ import torch
 from cuda_cases import FORMATS_OF, FORMS, call_for, excess_errors, layer_for, running
 from layers import CELLS, every_cell, with_gradients
 
-from pyopinion.nn import ops
+from pyopinion.nn.backends import autograd
 from pyopinion.nn.backends.cuda import passes as cuda_backend
 from pyopinion.nn.backends.cuda.plan import Format
 
@@ -107,7 +107,7 @@ def test_bits_do_not_depend_on_the_order_of_threads(emulator, family, format, ce
     results = []
     for emulator.order in range(4):
         with running(family, format):
-            results.append(with_gradients(ops.run_directly(call), call.differentiable()))
+            results.append(with_gradients(autograd.run(call), call.differentiable()))
     assert not any(tensor.isnan().any() for tensor in results[0])
     assert all(all(map(torch.equal, other, results[0])) for other in results[1:])
 

@@ -20,8 +20,8 @@ from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 import pyopinion
 from pyopinion import nn
-from pyopinion.nn import route
-from pyopinion.nn.swapping import torch_twin
+from pyopinion.nn import proj_size
+from pyopinion.nn.conversion import torch_twin
 
 pytestmark = pytest.mark.filterwarnings("ignore:LSTM with projections")
 
@@ -126,7 +126,7 @@ def test_proj_size_with_lengths_and_concatenated_rows(device, bidirectional):
 
 @pytest.mark.parametrize("packed", [False, True])
 def test_wide_proj_size_runs_on_torch_with_our_autograd(device, packed):
-    layer = make_layer("lstm", device, 2, route._FOLDING_HIDDEN + 1, proj_size=2)
+    layer = make_layer("lstm", device, 2, proj_size._FOLDING_HIDDEN + 1, proj_size=2)
     leaf = make_input(layer)
     input = pack(leaf) if packed else leaf
     assert pyopinion.explain(layer, input).startswith("torch's own kernel: folding")

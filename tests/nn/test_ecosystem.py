@@ -26,9 +26,9 @@ from torch.nn.utils import parametrizations, prune
 
 import pyopinion
 from pyopinion import nn
-from pyopinion.nn import route
 from pyopinion.nn.backends import cpu as cpu_backend
-from pyopinion.nn.swapping import torch_twin
+from pyopinion.nn.backends import fused
+from pyopinion.nn.conversion import torch_twin
 
 
 @every_cell
@@ -206,8 +206,7 @@ def test_unusable_kernels_warn_once_and_give_the_right_answer(monkeypatch, cell)
     layer = make_layer(cell)
     input = make_input(layer)
     expected = with_gradients(layer(input), input)
-    monkeypatch.setattr(route, "_is_routine", lambda *_: False)
-    monkeypatch.setattr(route, "_warned", set())
+    monkeypatch.setattr(fused, "_warned", set())
     monkeypatch.setattr(cpu_backend, "unusable", lambda _: "the driver is too old")
     monkeypatch.setattr(cpu_backend, "forward", None)
     with pytest.warns(UserWarning, match="the driver is too old") as caught:
@@ -234,3 +233,25 @@ def test_torchscript(cell):
     expected = tensors_in(torch_twin(layer)(other))
     assert_same(torch.jit.script(OutputOnly(layer))(other), expected[0])
     assert_same(torch.jit.trace(layer, make_input(layer))(other), expected)
+
+
+@pytest.mark.parametrize(
+    "private", ["_C._are_functorch_transforms_active", "_C._len_torch_dispatch_stack"]
+)
+def test_a_torch_without_a_private_function_still_gets_right_answers(private):
+    code = f"""
+import torch
+kept = torch.{private}
+del torch.{private}
+import pyopinion.nn
+torch.{private} = kept
+ours, theirs, input = pyopinion.nn.LSTM(3, 4), torch.nn.LSTM(3, 4), torch.randn(5, 2, 3)
+theirs.load_state_dict(ours.state_dict())
+torch.testing.assert_close(ours(input), theirs(input))
+torch.testing.assert_close(torch.vmap(ours, 1)(input)[0], theirs(input)[0].transpose(0, 1))
+print(pyopinion.explain(ours, input))
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert result.stdout.startswith(f"the plain-torch reference: this torch has no torch.{private}")

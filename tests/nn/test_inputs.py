@@ -8,6 +8,7 @@ from layers import (
     assert_same,
     by_reference,
     every_cell,
+    has_pair,
     make_input,
     make_layer,
     make_state,
@@ -32,7 +33,7 @@ def test_lengths_equal_each_sequence_alone(device, cell, batch_first):
         first, last = ([s[:, index] for s in tensors_in(states)] for states in (state, final))
         assert not got[length:].any()
         alone = (
-            layer(sequence[:length], first if cell == "lstm" else first[0])
+            layer(sequence[:length], first if has_pair(layer) else first[0])
             if length
             else (got[:0], first)
         )
@@ -104,7 +105,7 @@ def test_any_strides(device, cell, way):
     def run(change):
         leaves = [change(tensor).requires_grad_() for tensor in arguments]
         weights = dict(zip(layer._flat_weights_names, leaves[count:], strict=True))
-        state = tuple(leaves[1:count]) if cell == "lstm" else leaves[1]
+        state = tuple(leaves[1:count]) if has_pair(layer) else leaves[1]
         results = tensors_in(
             torch.func.functional_call(layer, weights, (leaves[0], state), {"lengths": LENGTHS})
         )

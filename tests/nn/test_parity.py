@@ -19,8 +19,7 @@ from layers import (
 from pyopinion import nn
 from pyopinion.diagnostics.parity import TOLERANCES, call_errors, relative_error
 from pyopinion.diagnostics.report import instruction_set
-from pyopinion.nn import ops
-from pyopinion.nn.cells import CELL_BY_NAME
+from pyopinion.nn.backends import autograd
 from pyopinion.nn.extension import native
 
 KERNELS = native.instruction_sets() + (["cuda"] if torch.cuda.is_available() else [])
@@ -51,7 +50,7 @@ def assert_parity(layer, call):
 
 def padded_call(layer, lengths):
     input = make_input(layer, max(lengths), len(lengths))
-    return layer.describe_call(input, make_state(layer, len(lengths)), lengths)[0]
+    return layer.describe_call(input, make_state(layer, len(lengths)), lengths)
 
 
 @every_cell
@@ -94,7 +93,7 @@ def test_every_way_of_sharing_threads(
         recurrent_dropout=0.2,
     )
     call = padded_call(layer, lengths)
-    assert native.plan(call, CELL_BY_NAME[cell].kind, threads) == (threads, sharing)
+    assert native.plan(call, threads) == (threads, sharing)
     assert_parity(layer, call)
 
 
@@ -140,7 +139,7 @@ def test_random_calls(device, cell, sizes, lengths, form, options, with_state):
     state = make_state(layer, len(lengths)) if with_state else None
     if form == "packed":
         input = pack(input, [max(1, length) for length in lengths])
-    call, _ = layer.describe_call(input, state, None if form in ("dense", "packed") else lengths)
+    call = layer.describe_call(input, state, None if form in ("dense", "packed") else lengths)
     if form in ("concatenated", "projected"):
         rows = random_like(layer, sum(lengths), layer.input_size)
         projected = form == "projected"
@@ -154,7 +153,7 @@ def test_gradcheck(device, cell):
     call = layer.with_mask(padded_call(layer, [3, 0, 2]))
 
     def run(*tensors):
-        results = ops.run_directly(call.with_differentiable(tensors))
+        results = autograd.run(call.with_differentiable(tensors))
         return tuple(result for result in results if result is not None)
 
     assert torch.autograd.gradcheck(run, call.differentiable(), check_batched_grad=True)

@@ -11,6 +11,7 @@ from layers import (
     LENGTHS,
     assert_same,
     every_cell,
+    has_pair,
     make_input,
     make_layer,
     make_state,
@@ -18,6 +19,8 @@ from layers import (
     tensors_in,
 )
 from torch.export import Dim
+
+from pyopinion.nn.backends.ops import arguments_of
 
 with_gradients = partial(layers.with_gradients, retain_graph=False)  # compiled graphs run once
 
@@ -94,7 +97,7 @@ class Ragged(torch.nn.Module):
         return make_input(self.layer, steps, batch).detach(), lengths, state
 
     def dynamic_shapes(self):
-        batch, states = Dim("batch"), 2 if self.layer.mode == "LSTM" else 1
+        batch, states = Dim("batch"), 2 if has_pair(self.layer) else 1
         return {0: Dim("steps"), 1: batch}, {0: batch}, [{1: batch}] * states
 
 
@@ -120,18 +123,18 @@ def test_opcheck(device, cell, packed):
     layer = make_layer(cell, device, layers=1, recurrent_dropout=0.3)
     input = pack(make_input(layer)) if packed else make_input(layer)
     call = layer.with_mask(
-        layer.describe_call(input, make_state(layer, 4), None if packed else LENGTHS)[0]
+        layer.describe_call(input, make_state(layer, 4), None if packed else LENGTHS)
     )
     call = call.with_differentiable(
         [t if t is None else t.detach().requires_grad_() for t in call.differentiable()]
     )
-    assert set(torch.library.opcheck(torch.ops.pyopinion.stack, (*call, True)).values()) == {
-        "SUCCESS"
-    }
+    assert set(
+        torch.library.opcheck(torch.ops.pyopinion.stack, (*arguments_of(call), True)).values()
+    ) == {"SUCCESS"}
 
     call = call.with_differentiable([t if t is None else t.detach() for t in call.differentiable()])
-    output, h_n, _, saved = torch.ops.pyopinion.stack(*call, True)
-    arguments = (*call, saved, output, h_n, None, [True, True, True])
+    output, h_n, _, saved = torch.ops.pyopinion.stack(*arguments_of(call), True)
+    arguments = (*arguments_of(call), saved, output, h_n, None, [True, True, True])
     assert set(torch.library.opcheck(torch.ops.pyopinion.stack_backward, arguments).values()) == {
         "SUCCESS"
     }
@@ -157,8 +160,8 @@ def test_onnx_nodes_run_at_another_length_and_batch(tmp_path, cell, options):
         model, model.example(6, 5), path, dynamic_shapes=model.dynamic_shapes(), verbose=False
     )
     nodes = onnx.load(path).graph.node
-    expected = {"gated": "Scan", "lstm": "LSTM", "gru": "GRU"}.get(cell, "RNN")
-    assert sum(node.op_type == expected for node in nodes) == (4 if cell == "gated" else 2)
+    expected = {"relu": "RNN", "tanh": "RNN", "lstm": "LSTM", "gru": "GRU"}.get(cell, "Scan")
+    assert sum(node.op_type == expected for node in nodes) == (4 if expected == "Scan" else 2)
     assert {node.domain for node in nodes} == {""}
     other = model.example(9, 3)
     assert_same(run_onnx(path, other), model(*other), tolerance=1e-5)

@@ -10,8 +10,7 @@ namespace pyopinion::cpu::PYOPINION_ISA {
 namespace {
 
 template <class T, class... Cell>
-constexpr Kernels<T> kernels_of() {
-  static_assert(sizeof...(Cell) == kCellKinds);
+constexpr Kernels<T> kernels_of(CellList<Cell...>) {
   return {kLanes<T>,
           kPanelVectors,
           multiply<T>,
@@ -23,7 +22,7 @@ constexpr Kernels<T> kernels_of() {
 }
 
 template <class T>
-constexpr Kernels<T> kKernels = kernels_of<T, Relu, Tanh, Gated, Lstm, Gru>();
+constexpr Kernels<T> kKernels = kernels_of<T>(Cells{});
 
 double burn(int64_t rounds) {
   constexpr int kSums = kRegisters * 3 / 4;

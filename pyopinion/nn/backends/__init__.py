@@ -1,16 +1,44 @@
-"""The back end of each kind of device."""
+"""What can run a call: `fused` (on `cpu` or `cuda`), `torch_kernel`, `reference` and `onnx`."""
 
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from pyopinion.nn.backends import cpu as cpu_backend
-from pyopinion.nn.backends.cuda import passes as cuda_backend
-from pyopinion.nn.call import Call, Gradients, Results, Wanted
+from pyopinion.nn.call import Call, Gradients, Outputs, Results, Wanted
 
 
 class Backend(Protocol):
+    """Its calls are valid. The input has the dtype to compute in; other tensors may not yet."""
+
+    def objection(self, call: Call) -> str | None:
+        """Why it cannot or should not run the call."""
+
+    def describe(self, call: Call) -> str: ...
+
+    def run(self, call: Call) -> Outputs:
+        """Differentiably."""
+
+
+class Kernels(Protocol):
+    """What `fused` asks of a kind of device."""
+
+    CHECKS_ITSELF: bool  # its binding refuses every bad call, so Python need not look first
+
+    def working_dtype(self, dtype: torch.dtype) -> torch.dtype: ...
+
+    def unusable(self, device: torch.device) -> str | None:
+        """The cause and the cure, if the kernels cannot run there."""
+
+    def prefers_torch(self, call: Call) -> str | None:
+        """The reason, if torch's own kernel is expected to be faster."""
+
+    def describe(self, call: Call) -> str:
+        """The kernel that would run, and why."""
+
+    def saved_size(self, call: Call) -> int:
+        """From shapes alone, which may be symbolic."""
+
     def forward(self, call: Call, save: bool) -> Results: ...
 
     def backward(
@@ -22,18 +50,3 @@ class Backend(Protocol):
         d_c_n: Tensor | None,
         wanted: Wanted,
     ) -> Gradients: ...
-
-    def saved_size(self, call: Call) -> int:
-        """From shapes alone, which may be symbolic."""
-
-    def unusable(self, device: torch.device) -> str | None:
-        """The cause and the cure, if the kernels cannot run there."""
-
-    def prefers_cudnn(self, call: Call) -> str | None:
-        """The reason, if torch's own kernel is expected to be faster."""
-
-    def describe(self, call: Call) -> str:
-        """The kernel that would run, and why."""
-
-
-BACKENDS: dict[str, Backend] = {"cpu": cpu_backend, "cuda": cuda_backend}

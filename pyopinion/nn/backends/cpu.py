@@ -7,9 +7,11 @@ from pyopinion.nn.call import Call, Gradients, Results, Wanted
 from pyopinion.nn.cells import CELL_BY_NAME
 from pyopinion.nn.extension import native
 
+CHECKS_ITSELF = True
+
 _SAVED_VALUES = {
-    (name, masked): native.saved_values(cell.kind, masked)
-    for name, cell in CELL_BY_NAME.items()
+    (name, masked): native.saved_values(name, masked)
+    for name in CELL_BY_NAME
     for masked in (False, True)
 }
 _SHARING = {
@@ -35,19 +37,27 @@ def _dense_rows(tensor: Tensor) -> Tensor:
 
 def _readable(call: Call) -> Call:
     """The call itself in the usual case, which is checked in bulk because small calls feel it."""
-    tensors = [tensor for tensor in call[2:7] if tensor is not None]
+    optional = (call.h0, call.c0, call.lengths, call.batch_sizes, call.mask)
+    tensors = [tensor for tensor in optional if tensor is not None]
     tensors += call.weights
     if all(map(Tensor.is_contiguous, tensors)) and not any(map(Tensor.is_neg, tensors)):
         input = _dense_rows(call.input)
         return call if input is call.input else call._replace(input=input)
-    weights = list(map(_dense, call.weights))
-    return Call._make((_dense_rows(call.input), weights, *map(_dense, call[2:7]), *call[7:]))
+    return call._replace(
+        input=_dense_rows(call.input),
+        weights=[weight.contiguous().resolve_neg() for weight in call.weights],
+        h0=_dense(call.h0),
+        c0=_dense(call.c0),
+        lengths=_dense(call.lengths),
+        batch_sizes=_dense(call.batch_sizes),
+        mask=_dense(call.mask),
+    )
 
 
 def _saved_size(call: Call, tokens: int) -> int:
     """Stack::saved_per_layer in csrc/cpu/stack.h, for every layer."""
     rows = tokens * (1 + _SAVED_VALUES[call.cell, call.mask is not None]) + call.batch()
-    return native.SAVED_HEADER + rows * call.layers() * call.directions * call.hidden()
+    return native.SAVED_HEADER + rows * call.scans() * call.hidden()
 
 
 def saved_size(call: Call) -> int:
@@ -56,9 +66,9 @@ def saved_size(call: Call) -> int:
 
 def forward(call: Call, save: bool) -> Results:
     call = _readable(call)
-    cell, hidden, new = CELL_BY_NAME[call.cell], call.hidden(), call.input.new_empty
+    cell, hidden, new = call.record(), call.hidden(), call.input.new_empty
     output = new(*tuple(call.input.shape)[:-1], call.directions * hidden)
-    h_n = new(len(call.weights) // call.weights_per_scan(), call.batch(), hidden)
+    h_n = new(call.scans(), call.batch(), hidden)
     c_n = torch.empty_like(h_n) if cell.states == 2 else None
     saved = None
     if save:
@@ -66,8 +76,9 @@ def forward(call: Call, save: bool) -> Results:
         if call.lengths is not None and call.input.dim() == 3:
             tokens = min(tokens, abs(int(call.lengths.sum())))  # bad lengths are refused below
         saved = new(_saved_size(call, tokens))
-    native.forward(call, cell.kind, torch.get_num_threads(), output, h_n, c_n, saved)
-    return Results(output, h_n, c_n, saved)
+    results = Results(output, h_n, c_n, saved)
+    native.forward(call, torch.get_num_threads(), results)
+    return results
 
 
 def backward(
@@ -82,39 +93,38 @@ def backward(
     d_input = call.input.new_empty(*call.input.shape) if wanted.input else None
     d_h0 = torch.empty_like(call.h0) if wanted.state and call.h0 is not None else None
     d_c0 = torch.empty_like(call.c0) if wanted.state and call.c0 is not None else None
-    d_weights: list[Tensor | None] = []
-    if wanted.weights:
-        d_weights = [
-            torch.empty_like(weight) if call.reads_weight(index) else None
-            for index, weight in enumerate(call.weights)
-        ]
+    d_weights = [
+        torch.empty_like(weight) if wanted.weights and call.reads_weight(index) else None
+        for index, weight in enumerate(call.weights)
+    ]
+    gradients = Gradients(d_input, d_weights, d_h0, d_c0)
     native.backward(
         call,
-        CELL_BY_NAME[call.cell].kind,
         torch.get_num_threads(),
         saved.contiguous(),
         None if d_output is None else _dense_rows(d_output),
         _dense(d_h_n),
         _dense(d_c_n),
-        d_input,
-        d_weights,
-        d_h0,
-        d_c0,
+        gradients,
     )
-    return Gradients(d_input, d_weights or [None] * len(call.weights), d_h0, d_c0)
+    return gradients
+
+
+def working_dtype(dtype: torch.dtype) -> torch.dtype:
+    """There is no 16-bit arithmetic here, so rounding the arguments would gain nothing."""
+    return torch.float32 if dtype.itemsize == 2 else dtype
 
 
 def unusable(device: torch.device) -> str | None:
     return None
 
 
-def prefers_cudnn(call: Call) -> str | None:
+def prefers_torch(call: Call) -> str | None:
     return None
 
 
 def describe(call: Call) -> str:
-    kind = CELL_BY_NAME[call.cell].kind
-    threads, sharing = native.plan(_readable(call), kind, torch.get_num_threads())
+    threads, sharing = native.plan(_readable(call), torch.get_num_threads())
     reason = _SHARING[sharing]
     if threads == 1:
         reason = "torch has one thread" if torch.get_num_threads() == 1 else "too small to share"

@@ -1,36 +1,48 @@
-"""The layers as standard ONNX nodes: RNN, GRU and LSTM, and a Scan for the gated cell."""
+"""The layers as standard ONNX nodes: RNN, GRU and LSTM, and a Scan for any other cell."""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pyopinion.nn.backends import reference
+from pyopinion.nn import internals, layerwise
+from pyopinion.nn.backends import reference, torch_kernel
 from pyopinion.nn.call import Call, Outputs
 
-# ONNX's node, and which of torch's gates it wants in each place.
-_NODES = {
-    "relu": ("RNN", (0,)),
-    "tanh": ("RNN", (0,)),
-    "lstm": ("LSTM", (0, 3, 1, 2)),
-    "gru": ("GRU", (1, 0, 2)),
-}
+
+def objection(call: Call) -> str | None:
+    if not (internals.is_traced() and internals.is_exporting_onnx()):
+        return "nothing is being exported"
+    if not internals.is_jit_traced():
+        return None
+    if not torch_kernel.can_express(call):
+        raise ValueError("the gated cell and lengths= need torch.onnx.export(..., dynamo=True)")
+    return "the TorchScript exporter knows torch's kernels"
 
 
-def run(layer: Call) -> Outputs:
-    """One layer."""
+def describe(call: Call) -> str:
+    return "ONNX nodes"
+
+
+def run(call: Call) -> Outputs:
+    return layerwise.run_each(_run_layer, call.to(call.input.dtype))
+
+
+def _run_layer(layer: Call) -> Outputs:
     if layer.input.dim() != 3 or layer.mask is not None:
         raise ValueError(
             "ONNX export takes dense input, or padded input with lengths, in eval mode"
         )
     tensors = [None if tensor is None else tensor.detach() for tensor in layer.differentiable()]
     layer = layer.with_differentiable(tensors)
-    return _node(layer) if layer.cell in _NODES else reference.run(layer, _scan_node)
+    return _node(layer) if layer.record().onnx else reference.run_stack(layer, _scan_node)
 
 
 def describe_node(layer: Call) -> tuple[str, dict[str, Any], list[Tensor | None]]:
     """The node's type, its attributes, and its inputs W, R and B."""
-    name, order = _NODES[layer.cell]
+    node = layer.record().onnx
+    assert node is not None
+    name, order, own = node
 
     def stacked(place: int) -> Tensor:
         by_gate = [
@@ -40,10 +52,8 @@ def describe_node(layer: Call) -> tuple[str, dict[str, Any], list[Tensor | None]
 
     attributes: dict[str, Any] = {"hidden_size": layer.hidden()}
     attributes["direction"] = "bidirectional" if layer.directions == 2 else "forward"
-    if name == "RNN":
-        attributes["activations"] = [layer.cell.capitalize()] * layer.directions
-    if name == "GRU":
-        attributes["linear_before_reset"] = 1
+    for key, value in own.items():
+        attributes[key] = value * layer.directions if isinstance(value, list) else value
     biases = torch.cat([stacked(2), stacked(3)], 1) if layer.bias else None
     return name, attributes, [stacked(0), stacked(1), biases]
 
@@ -51,7 +61,7 @@ def describe_node(layer: Call) -> tuple[str, dict[str, Any], list[Tensor | None]
 def _node(layer: Call) -> Outputs:
     name, attributes, weights = describe_node(layer)
     lengths = None if layer.lengths is None else layer.lengths.to(torch.int32)
-    initial = [layer.h0, layer.c0] if name == "LSTM" else [layer.h0]
+    initial = [layer.h0, layer.c0][: layer.record().states]
     steps, state = layer.input.shape[0], (layer.directions, layer.batch(), layer.hidden())
     output, *final = torch.onnx.ops.symbolic_multi_out(
         name,
@@ -65,7 +75,7 @@ def _node(layer: Call) -> Outputs:
             last if first is None else torch.where(lengths[:, None] > 0, last, first)
             for first, last in zip(initial, final, strict=True)
         ]
-    return torch.cat(output.unbind(1), -1), final[0], final[1] if name == "LSTM" else None
+    return torch.cat(output.unbind(1), -1), final[0], final[1] if len(final) == 2 else None
 
 
 def _scan_node(

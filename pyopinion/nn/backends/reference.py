@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from pyopinion.nn import layout
-from pyopinion.nn.call import Call, Outputs
-from pyopinion.nn.cells import CELL_BY_NAME, State
+from pyopinion.nn import layerwise, layout
+from pyopinion.nn.call import Call, Outputs, cast_outputs
+from pyopinion.nn.cells import State
 
 # One step: (what is carried, this step's inputs) -> (what is carried on, this step's output).
 Advance = Callable[[list[Tensor], list[Tensor]], tuple[list[Tensor], Tensor]]
@@ -28,12 +28,22 @@ def _python_loop(
     return carried, torch.stack(outputs[::-1] if reverse else outputs)
 
 
-def run(call: Call, loop: Loop = _python_loop) -> Outputs:
+def objection(call: Call) -> str | None:
+    return None
+
+
+def describe(call: Call) -> str:
+    return "the plain-torch reference"
+
+
+def run(call: Call) -> Outputs:
     """Sixteen-bit tensors are computed in float32, and the results rounded once."""
     dtype = call.input.dtype
-    if dtype.itemsize == 2:
-        return cast_outputs(run(call.to(torch.float32), loop), dtype)
+    exact = call.to(torch.promote_types(dtype, torch.float32))
+    return cast_outputs(layerwise.run(run_stack, exact), dtype)
 
+
+def run_stack(call: Call, loop: Loop = _python_loop) -> Outputs:
     rows = layout.padded_rows(call) if call.input.dim() == 2 else None
     values = call.input if rows is None else layout.pad(call.input, rows)
     real = None
@@ -55,7 +65,7 @@ def run(call: Call, loop: Loop = _python_loop) -> Outputs:
 
 def _scan(layer: Call, direction: int, real: Tensor | None, loop: Loop) -> tuple[Tensor, State]:
     """One direction of one layer of padded input. `real` is [steps, batch, 1]."""
-    cell, count = CELL_BY_NAME[layer.cell], layer.weights_per_scan()
+    cell, count = layer.record(), layer.weights_per_scan()
     w_ih, w_hh, *biases = layer.weights[direction * count : (direction + 1) * count]
     b_ih, b_hh = biases or (None, None)
     if layer.projected:
@@ -82,17 +92,9 @@ def _scan(layer: Call, direction: int, real: Tensor | None, loop: Loop) -> tuple
     return outputs, (last[0], *last[2:])
 
 
-def cast_outputs(outputs: Outputs, dtype: torch.dtype) -> Outputs:
-    output, h_n, c_n = outputs
-    return output.to(dtype), h_n.to(dtype), None if c_n is None else c_n.to(dtype)
-
-
-def differentiate(
-    function: Callable[[list[Tensor | None]], Sequence[Tensor | None]],
-    arguments: Sequence[Tensor | None],
-    d_results: Sequence[Tensor | None],
-) -> list[Tensor | None]:
-    """The gradients of a plain-torch function, which can themselves be differentiated or mapped."""
+def differentiate(call: Call, d_results: Sequence[Tensor | None]) -> list[Tensor | None]:
+    """The gradients of Call.differentiable, which can themselves be differentiated or mapped."""
+    arguments = call.differentiable()
     given = [index for index, argument in enumerate(arguments) if argument is not None]
 
     def spread(values: Sequence[Tensor]) -> list[Tensor | None]:
@@ -100,16 +102,17 @@ def differentiate(
         return [by_index.get(index) for index in range(len(arguments))]
 
     create_graph = torch.is_grad_enabled()
-    with torch.enable_grad():
+    with torch.enable_grad(), torch.autocast(call.input.device.type, enabled=False):
         # Aliases, so that a tensor given twice, or made from another, gets only its own share.
         aliases = [
             tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
             for tensor in arguments
             if tensor is not None
         ]
+        results = run(call.with_differentiable(spread(aliases)))
         pairs = [
             (result, d_result)
-            for result, d_result in zip(function(spread(aliases)), d_results, strict=False)
+            for result, d_result in zip(results, d_results, strict=False)
             if result is not None and d_result is not None and result.requires_grad
         ]
     if not pairs:

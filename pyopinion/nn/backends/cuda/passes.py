@@ -14,7 +14,7 @@ from pyopinion.nn.backends.cuda import plan as cuda_plan
 from pyopinion.nn.backends.cuda.layout import arrange
 from pyopinion.nn.backends.cuda.plan import Format
 from pyopinion.nn.call import Call, Gradients, Results, Wanted
-from pyopinion.nn.cells import CELL_BY_NAME
+from pyopinion.nn.extension import native
 
 if TYPE_CHECKING:
     from pyopinion._cuda import Launcher
@@ -91,7 +91,7 @@ def _saved_widths(call: Call) -> tuple[int, int]:
     from pyopinion._cuda import saved_per_scan
 
     layers, directions, hidden = call.layers(), call.directions, int(call.hidden())
-    values = layers * directions * saved_per_scan(CELL_BY_NAME[call.cell].kind, hidden)
+    values = layers * directions * saved_per_scan(native.cell_kind(call.cell), hidden)
     states = (2 * layers - 1) * directions * hidden
     return values, (states + 1) // 2 if call.input.dtype.itemsize == 2 else states
 
@@ -172,7 +172,7 @@ class _Pass:
 
 
 def forward(call: Call, save: bool) -> Results:
-    with _made_current(call.input.device), torch._C._DisableAutocast():
+    with _made_current(call.input.device), torch.autocast(call.input.device.type, enabled=False):
         return _forward(call, save)
 
 
@@ -180,7 +180,7 @@ def _forward(call: Call, save: bool) -> Results:
     trip, new = _Pass(call), call.input.new_empty
     layers, rows, width = call.layers(), trip.layout.rows, call.directions * call.hidden()
     h_n = new((layers * call.directions, trip.layout.batch, call.hidden()))
-    has_c = CELL_BY_NAME[call.cell].states == 2
+    has_c = call.record().states == 2
     c_n = new(h_n.shape if has_c else 0)
     scan = trip.scanner(
         trip.plan.kernels.forward, (call.h0, call.c0), (h_n, c_n if has_c else None)
@@ -217,7 +217,7 @@ def backward(
     d_c_n: Tensor | None,
     wanted: Wanted,
 ) -> Gradients:
-    with _made_current(call.input.device), torch._C._DisableAutocast():
+    with _made_current(call.input.device), torch.autocast(call.input.device.type, enabled=False):
         return _backward(call, saved, d_output, (d_h_n, d_c_n), wanted)
 
 

@@ -7,6 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyopinion.nn.cells import CELL_BY_NAME
+from pyopinion.nn.extension import native
 
 if TYPE_CHECKING:
     from pyopinion._cuda import Launcher
@@ -89,7 +90,7 @@ def candidates(cell: str, format: Format, hidden: int, shared_bytes: int) -> dic
     found = {}
     for family in FAMILIES:
         forward, backward = (
-            Launcher.find(family, CELL_BY_NAME[cell].kind, format, hidden, is_backward)
+            Launcher.find(family, native.cell_kind(cell), format, hidden, is_backward)
             for is_backward in (False, True)
         )
         if (
@@ -135,7 +136,7 @@ def _family(shape: Shape, work: float, found: dict[str, Kernels]) -> tuple[str, 
 
 
 def _cudnn_advantage(shape: Shape, work: float, family: str) -> str | None:
-    if shape.cell == "gated" or family == "B":
+    if CELL_BY_NAME[shape.cell].twin is None or family == "B":
         return None
     form = "ragged" if shape.ragged else "dense"
     name = f"{family} to cuDNN, {form}"

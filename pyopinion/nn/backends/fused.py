@@ -1,0 +1,94 @@
+"""Our own kernels, on whichever device holds the input."""
+
+import warnings
+
+import torch
+
+from pyopinion.nn import internals, layerwise, proj_size
+from pyopinion.nn.backends import autograd, ops, torch_kernel
+from pyopinion.nn.backends.autograd import KERNELS
+from pyopinion.nn.call import Call, Outputs
+
+DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+_warned: set[str] = set()
+
+run_directly = autograd.run
+
+
+def working_dtype(device: str, dtype: torch.dtype) -> torch.dtype:
+    return KERNELS[device].working_dtype(dtype) if device in KERNELS else dtype
+
+
+def takes_unchecked(call: Call) -> bool:
+    """Whether a call, valid or not, can go straight to `run_directly`."""
+    if call.w_hr or call.dropout or not internals.is_routine(call.differentiable()):
+        return False
+    device, dtype = call.input.device, call.input.dtype
+    kernels = KERNELS.get(device.type)
+    if kernels is None or not kernels.CHECKS_ITSELF or dtype not in DTYPES:
+        return False
+    return kernels.working_dtype(dtype) == dtype and not (
+        kernels.unusable(device) or kernels.prefers_torch(call)
+    )
+
+
+def objection(call: Call) -> str | None:
+    input = call.input
+    if internals.MISSING:
+        return _warn_once(f"this torch has no {internals.MISSING[0]}: upgrade pyopinion")
+    if internals.is_transformed():
+        return "torch.func and forward-mode AD cannot see into a fused kernel"
+    if input.dtype not in DTYPES:
+        return f"there are no kernels for {input.dtype}"
+    if input.is_meta:
+        return None
+    obstacle = _obstacle(input.device)
+    if obstacle is not None or not torch_kernel.can_express(call):
+        return obstacle
+    if internals.is_jit_traced() and internals.is_exporting_onnx():
+        return "the TorchScript exporter knows torch's kernels"
+    if _needs_op(call):
+        return None
+    return (
+        proj_size.folding_cost(call)
+        if call.w_hr
+        else KERNELS[input.device.type].prefers_torch(call)
+    )
+
+
+def describe(call: Call) -> str:
+    if _needs_op(call):
+        return "the fused op: a tracer, a tensor subclass or the meta device must see one op"
+    call, kernels = call.to(call.input.dtype), KERNELS[call.input.device.type]
+    if not call.w_hr:
+        return kernels.describe(call)
+    folded = proj_size.fold(call.layer(0, call.input))
+    return kernels.describe(folded) + "; proj_size is folded into the scan"
+
+
+def run(call: Call) -> Outputs:
+    return layerwise.run(ops.run if _needs_op(call) else autograd.run, call.to(call.input.dtype))
+
+
+def _needs_op(call: Call) -> bool:
+    return (
+        internals.is_traced()
+        or call.input.is_meta
+        or not internals.are_plain(call.differentiable())
+    )
+
+
+@internals.constant_when_compiled
+def _obstacle(device: torch.device) -> str | None:
+    if device.type not in KERNELS:
+        return f"there are no kernels for {device.type}"
+    obstacle = KERNELS[device.type].unusable(device)
+    return None if obstacle is None else _warn_once(obstacle)
+
+
+@internals.constant_when_compiled
+def _warn_once(obstacle: str) -> str:
+    if obstacle not in _warned:
+        _warned.add(obstacle)
+        warnings.warn(f"pyopinion is running without its kernels: {obstacle}", stacklevel=2)
+    return obstacle
