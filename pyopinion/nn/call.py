@@ -39,6 +39,9 @@ class Call(NamedTuple):
     # `input` is already the first layer's product with w_ih, [..., D * G * H], without biases.
     # That layer's w_ih is then not read, and gets no gradient.
     projected: bool
+    # bool, shaped as the input less its features and on its device; one direction only. Where it
+    # is true, every layer's state is zeroed before that step.
+    resets: Tensor | None = None
     # Kernels never see these two: layerwise.py deals with them.
     w_hr: Sequence[Tensor] = ()  # [proj_size, H] for each layer and direction
     dropout: float = 0.0  # between layers
@@ -129,10 +132,11 @@ class Results(NamedTuple):
     # Flat and opaque: at most [backend.saved_size(call)] if `save`, else None or empty. It is
     # float64 for float64 input and float32 otherwise, and backward leaves it as it was.
     saved: Tensor | None
+    context: Any = None  # whatever else spares backward some work; a traced graph drops it
 
 
 class Gradients(NamedTuple):
-    """What `backward(call, saved, d_output, d_h_n, d_c_n, wanted)` returns.
+    """What `backward(call, saved, d_output, d_h_n, d_c_n, wanted, context)` returns.
 
     Incoming gradients may be None, for zeros. Each result is contiguous, with storage of its own,
     and is None where it was not wanted or its argument was None or unread.

@@ -104,7 +104,7 @@ def test_results_own_their_memory_and_saved_is_left_alone(target, form, format):
     layer = layer_for("gru", target, format, 5, layers=2)
     call = call_for(layer, [3, 1, 2], form)
     with running("C", format, form), torch.no_grad():
-        *results, saved = cuda_backend.forward(call, True)
+        *results, saved, _ = cuda_backend.forward(call, True)
         assert len(saved) <= cuda_backend.saved_size(call)
         assert_same(cuda_backend.forward(call, False)[:3], results, tolerance=0)
         before = saved.view(torch.uint8).clone()
@@ -150,7 +150,7 @@ def test_launches_of_the_papers_tagger(emulator):
     with torch.no_grad():
         emulator.launches = 0
         with Work() as work:
-            output, _, _, saved = cuda_backend.forward(call, True)
+            output, _, _, saved, _ = cuda_backend.forward(call, True)
         assert (emulator.launches, work.names) == (1 + 3, {"cat": 3, "mm": 3})
         emulator.launches = 0
         with Work() as work:

@@ -1,6 +1,6 @@
 """What can run a call: `fused` (on `cpu` or `cuda`), `torch_kernel`, `reference` and `onnx`."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -49,4 +49,5 @@ class Kernels(Protocol):
         d_h_n: Tensor | None,
         d_c_n: Tensor | None,
         wanted: Wanted,
+        context: Any = None,
     ) -> Gradients: ...

@@ -2,6 +2,7 @@
 small layer does."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import torch
@@ -29,7 +30,9 @@ def outputs_of(call: Call, results: Sequence[Any]) -> Outputs:
 
 
 def remember(ctx: Any, call: Call, saved: Tensor | None) -> None:
-    ctx.save_for_backward(saved, call.lengths, call.batch_sizes, call.mask, *call.differentiable())
+    ctx.save_for_backward(
+        saved, call.lengths, call.batch_sizes, call.mask, call.resets, *call.differentiable()
+    )
     ctx.settings = (call.cell, call.directions, call.bias, call.projected)
     ctx.set_materialize_grads(False)
 
@@ -41,8 +44,8 @@ def gradients(
     kernel: Callable[[Call, Tensor, Optionals, Wanted], list[Tensor | None]],
 ) -> list[Tensor | None]:
     """`needed` and the result follow Call.differentiable."""
-    saved, lengths, batch_sizes, mask, input, h0, c0, *weights = ctx.saved_tensors
-    call = Call(input, weights, h0, c0, lengths, batch_sizes, mask, *ctx.settings)
+    saved, lengths, batch_sizes, mask, resets, input, h0, c0, *weights = ctx.saved_tensors
+    call = Call(input, weights, h0, c0, lengths, batch_sizes, mask, *ctx.settings, resets)
     d_results = outputs_of(call, d_results)
     if internals.backward_needs_torch(d_results):
         return reference.differentiate(call, d_results)
@@ -50,13 +53,13 @@ def gradients(
 
 
 def backward(
-    call: Call, saved: Tensor, d_results: Optionals, wanted: Wanted
+    call: Call, saved: Tensor, d_results: Optionals, wanted: Wanted, context: Any = None
 ) -> list[Tensor | None]:
     kernels = KERNELS[call.input.device.type]
     if not saved.shape[0]:
         saved = cast(Tensor, kernels.forward(call, True).saved)
     d_output, d_h_n, d_c_n = d_results
-    d = kernels.backward(call, saved, d_output, d_h_n, d_c_n, wanted)
+    d = kernels.backward(call, saved, d_output, d_h_n, d_c_n, wanted, context)
     return [d.input, d.h0, d.c0, *d.weights]
 
 
@@ -65,8 +68,10 @@ class _Direct(torch.autograd.Function):
     def forward(ctx: Any, call: Call, *differentiable: Tensor | None) -> Outputs:
         results = KERNELS[call.input.device.type].forward(call, True)
         remember(ctx, call, results.saved)
+        ctx.context = results.context
         return outputs_of(call, results)
 
     @staticmethod
     def backward(ctx: Any, *d_results: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, *gradients(ctx, ctx.needs_input_grad[1:], d_results, backward)
+        kernel = partial(backward, context=ctx.context)
+        return None, *gradients(ctx, ctx.needs_input_grad[1:], d_results, kernel)

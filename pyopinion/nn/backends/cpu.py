@@ -1,5 +1,7 @@
 """The CPU back end, for float32 and float64: allocates results and makes one native call."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -88,6 +90,7 @@ def backward(
     d_h_n: Tensor | None,
     d_c_n: Tensor | None,
     wanted: Wanted,
+    context: Any = None,
 ) -> Gradients:
     call = _readable(call)
     d_input = call.input.new_empty(*call.input.shape) if wanted.input else None

@@ -42,7 +42,7 @@ def _stack(*arguments: Any) -> tuple[Tensor, ...]:
     kernels = KERNELS[call.input.device.type]
     with torch.autocast(call.input.device.type, enabled=False):
         results = kernels.forward(call, save)
-    output, h_n, c_n, saved = results
+    output, h_n, c_n, saved, _ = results
     saved = output.new_empty(0) if saved is None else saved
     used = saved.shape[0]
     if save and used < (size := kernels.saved_size(call)):

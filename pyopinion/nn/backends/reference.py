@@ -52,10 +52,14 @@ def run_stack(call: Call, loop: Loop = _python_loop) -> Outputs:
         real = (steps[:, None] < layout.lengths_of(call))[..., None]
         values = torch.where(real, values, 0)
 
+    kept = None if call.resets is None else ~call.resets[..., None]
+    if kept is not None and rows is not None:
+        kept = layout.pad(kept, rows)
+
     finals: list[State] = []
     for index in range(call.layers()):
         layer = call.layer(index, values)
-        scans = [_scan(layer, direction, real, loop) for direction in range(call.directions)]
+        scans = [_scan(layer, direction, real, kept, loop) for direction in range(call.directions)]
         values = torch.cat([output for output, _ in scans], -1)
         finals += [state for _, state in scans]
     states = [torch.stack(part) for part in zip(*finals, strict=True)]
@@ -63,8 +67,10 @@ def run_stack(call: Call, loop: Loop = _python_loop) -> Outputs:
     return output, states[0], states[1] if len(states) == 2 else None
 
 
-def _scan(layer: Call, direction: int, real: Tensor | None, loop: Loop) -> tuple[Tensor, State]:
-    """One direction of one layer of padded input. `real` is [steps, batch, 1]."""
+def _scan(
+    layer: Call, direction: int, real: Tensor | None, kept: Tensor | None, loop: Loop
+) -> tuple[Tensor, State]:
+    """One direction of one layer of padded input. `real` and `kept` are [steps, batch, 1]."""
     cell, count = layer.record(), layer.weights_per_scan()
     w_ih, w_hh, *biases = layer.weights[direction * count : (direction + 1) * count]
     b_ih, b_hh = biases or (None, None)
@@ -76,7 +82,8 @@ def _scan(layer: Call, direction: int, real: Tensor | None, loop: Loop) -> tuple
 
     def advance(before: list[Tensor], now: list[Tensor]) -> tuple[list[Tensor], Tensor]:
         """What is carried is the masked h, then the cell's own state."""
-        state = cell.step(now[0], linear(before[0], w_hh, b_hh), tuple(before[1:]))
+        start = before if kept is None else [torch.where(now[-1], part, 0) for part in before]
+        state = cell.step(now[0], linear(start[0], w_hh, b_hh), tuple(start[1:]))
         output = state[0] if layer.mask is None else state[0] * layer.mask[direction]
         if real is None:
             return [output, *state], output
@@ -86,9 +93,8 @@ def _scan(layer: Call, direction: int, real: Tensor | None, loop: Loop) -> tuple
     zeros = terms.new_zeros((layer.batch(), layer.hidden()))
     initial = (layer.h0, layer.h0, layer.c0)[: 1 + cell.states]
     first = [zeros if given is None else given[direction] for given in initial]
-    last, outputs = loop(
-        advance, first, [terms] if real is None else [terms, real], bool(direction)
-    )
+    inputs = [tensor for tensor in (terms, real, kept) if tensor is not None]
+    last, outputs = loop(advance, first, inputs, bool(direction))
     return outputs, (last[0], *last[2:])
 
 

@@ -11,7 +11,9 @@ from pyopinion.nn.call import Call, Outputs
 
 
 def can_express(call: Call) -> bool:
-    plain = call.lengths is None and call.mask is None and not call.projected
+    plain = (
+        call.lengths is None and call.mask is None and call.resets is None and not call.projected
+    )
     return plain and call.record().twin is not None and call.rows() > 0
 
 

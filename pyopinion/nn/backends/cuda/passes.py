@@ -5,7 +5,7 @@ The extension is imported at first use, since most installs that have it also ru
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -216,6 +216,7 @@ def backward(
     d_h_n: Tensor | None,
     d_c_n: Tensor | None,
     wanted: Wanted,
+    context: Any = None,
 ) -> Gradients:
     with _made_current(call.input.device), torch.autocast(call.input.device.type, enabled=False):
         return _backward(call, saved, d_output, (d_h_n, d_c_n), wanted)
