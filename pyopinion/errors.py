@@ -16,7 +16,7 @@ class InputError(ValueError):
 
     def __str__(self) -> str:
         if self.path is None:
-            return self.cause
+            return self.cause if self.line is None else f"row {self.line}: {self.cause}"
         name = "standard input" if self.path == "-" else os.fspath(self.path)
         return f"{name}: {self.cause}" if self.line is None else f"{name}:{self.line}: {self.cause}"
 

@@ -1,8 +1,19 @@
 """Options that several commands share."""
 
 import argparse
+import io
 import json
-from typing import TYPE_CHECKING
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from pyopinion.errors import InputError
+from pyopinion.io.atomic import replacing
+from pyopinion.io.files import STDIN
 
 if TYPE_CHECKING:
     from pyopinion.output.renderer import Result
@@ -20,6 +31,49 @@ def add_columns(parser: argparse.ArgumentParser, *, label: bool = True) -> None:
         parser.add_argument(
             f"--{role}", metavar="COLUMN", help=f"a table's {role} column (default: found by name)"
         )
+
+
+def add_encoding(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--encoding",
+        metavar="NAME",
+        help="of the text files, such as cp1252 (default: UTF-8, or UTF-16 with its mark)",
+    )
+
+
+def output_format(out: str | None, given: str | None, formats: Sequence[str]) -> str:
+    """The one given, or else that of `out`'s name, text on a terminal and the first elsewhere."""
+    if given is not None:
+        return given
+    if out is None:
+        return "text" if sys.stdout.isatty() else formats[0]
+    by_suffix = {".txt" if name == "text" else f".{name}": name for name in formats}
+    by_suffix |= {".text": "text"}
+    if (suffix := Path(out).suffix.lower()) not in by_suffix:
+        raise InputError(f"end the name in {', '.join(by_suffix)}, or give --format", out)
+    return by_suffix[suffix]
+
+
+@contextmanager
+def destination(out: str | None, form: str, inputs: Iterable[str]) -> Iterator[TextIO]:
+    """Standard output, or a file that is replaced at the end. Neither may be one of `inputs`."""
+    for source in inputs:
+        with suppress(OSError):  # one of the two is not there
+            read = os.stat(sys.stdin.fileno() if source == STDIN else source)  # noqa: PTH116
+            written = os.stat(sys.stdout.fileno() if out is None else out)  # noqa: PTH116
+            if stat.S_ISREG(read.st_mode) and os.path.samestat(read, written):
+                raise InputError("the output would overwrite an input: choose another name", out)
+    if out is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+        yield sys.stdout
+        return
+    encoding = "utf-8-sig" if form == "csv" else "utf-8"  # Excel needs the mark
+    with (
+        replacing(out) as scratch,
+        scratch.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
+    ):
+        yield file
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:

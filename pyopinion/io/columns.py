@@ -1,10 +1,12 @@
 """Finding a table's text and label columns by name."""
 
 from collections.abc import Mapping, Sequence
+from statistics import median_low
+from typing import NamedTuple
 
 from pyopinion.errors import FilePath, InputError
 
-# For each role, "text" or "label": the name that the user gave, or None to find a usual one.
+# For each role, such as "text" or "label": the name that the user gave, or None for a usual one.
 Wanted = Mapping[str, str | None]
 
 # A later tier counts only where no column has a name of an earlier one.
@@ -43,7 +45,9 @@ def has_all(columns: Sequence[str], wanted: Wanted) -> bool:
     return all(matches(columns, role, name) for role, name in wanted.items())
 
 
-def find(columns: Sequence[str], wanted: Wanted, path: FilePath, line: int | None) -> list[int]:
+def find(
+    columns: Sequence[str], wanted: Wanted, path: FilePath | None, line: int | None
+) -> list[int]:
     """The column of each role, or an error that lists the choices."""
     indices = []
     for role, name in wanted.items():
@@ -59,35 +63,50 @@ def find(columns: Sequence[str], wanted: Wanted, path: FilePath, line: int | Non
             cure = f"choose one with --{role} NAME, or by number if there is no header"
             raise InputError(f"{cause}; {cure}", path, line)
         indices += found
-    if len(set(indices)) < len(indices):
-        raise InputError(f"{columns[indices[0]]!r} cannot be both text and label", path, line)
+    for role, index in zip(list(wanted)[1:], indices[1:], strict=True):
+        if index == indices[0]:
+            raise InputError(f"{columns[index]!r} cannot be both text and {role}", path, line)
     return indices
 
 
-def filled(cells: Sequence[str]) -> int:
-    """How many cells hold something. After a comma and a space, it is more likely prose."""
-    return sum(bool(cell) and not cell.startswith(" ") for cell in cells)
+def width(cells: Sequence[str]) -> int:
+    """Up to the last cell that holds something. After a comma and a space, that is prose."""
+    return max((n for n, cell in enumerate(cells, 1) if cell[:1].strip()), default=0)
 
 
-def likeliest_header(rows: Sequence[Sequence[str]], wanted: Wanted) -> tuple[int, int]:
-    """The rank and index of the row that looks most like the header.
+class Header(NamedTuple):
+    """A row taken for a table's first. Of two readings of one file, the greater is the likelier."""
 
-    Rank 3 names the text and the label, 2 the text among others, 1 the text alone (as a title such
-    as "Reviews" does), and 0 lacks a wanted column.
+    labelled: bool  # it names a label as well as the wanted columns
+    several: bool  # it names the wanted columns, and has more than one
+    usual_width: int
+    named: bool  # it names the wanted columns
+    row: int
+
+
+def find_header(rows: Sequence[Sequence[str]], wanted: Wanted) -> Header:
+    """The first row that names the wanted columns and can be neither a title nor a text.
+
+    Without one it is the first row as wide as most, for the error to list or to number columns by.
     """
-    ranks = []
-    fullest = 0
-    for cells in rows:
-        if by_position(wanted) or not has_all(cells, wanted):
-            ranks.append(0)
-        elif matches(cells, "label", wanted.get("label")):
-            ranks.append(3)
-        elif max(filled(cells), 2) <= fullest and not any(wanted.values()):
-            ranks.append(0)  # below a row as full: a value such as "review", not a name
-        else:
-            ranks.append(2 if filled(cells) > 1 else 1)
-        fullest = max(fullest, filled(cells))
-    return max(ranks), ranks.index(max(ranks))
+    widths = [width(cells) or any(map(str.strip, cells)) for cells in rows]
+
+    def usual(first: int) -> int:
+        return median_low([own for own in widths[first:] if own] or [0])
+
+    found = []
+    for row, cells in enumerate(rows):
+        if has_all(cells, wanted) and not by_position(wanted):
+            labelled = bool(matches(cells, "label", wanted.get("label")))
+            several, above = widths[row] > 1, max(widths[:row], default=0)
+            stands_out = widths[row] > above or any(wanted.values())
+            fits = several == (usual(row + 1) > 1) if above else several or usual(row) == 1
+            if labelled or (stands_out and fits):
+                found.append(Header(labelled, several, usual(row), True, row))
+    if found:
+        return max(found, key=lambda header: (header.labelled, widths[header.row]))
+    first = next((row for row, own in enumerate(widths) if own >= usual(0)), 0)
+    return Header(False, False, usual(0), False, first)
 
 
 def by_position(wanted: Wanted) -> bool:

@@ -1,8 +1,8 @@
 """CSV and its kin: finding the separator and the header, and splitting records."""
 
 import csv
-from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from operator import methodcaller
 from typing import NamedTuple
@@ -16,63 +16,62 @@ SEPARATORS = "\t,;|"
 csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
 
 
-class Header(NamedTuple):
-    """A line read as a table's first, with one of the separators."""
+class Top(NamedTuple):
+    """A file's first lines, read with one separator."""
 
-    index: int  # among the lines looked at
+    header: columns.Header
     separator: str
-    cells: list[str]
-    height: int  # in lines
+    rows: list[list[str]]
+    heights: list[int]  # the lines above each row, and above the end
+
+    def is_surely_a_table(self) -> bool:
+        """Whether its first row is a header, and not a text such as "Sorry,comment"."""
+        if not self.header.several or any(map(any, self.rows[: self.header.row])):
+            return False
+        names, *below = filter(any, self.rows)
+        if self.separator == "\t" or self.header.labelled or columns.matches(names, "id", "id"):
+            return True
+        # The last of many rows may be cut short.
+        widths = {len(cells) for cells in below[: max(len(below) - 1, 10)]}
+        return widths == {len(names)} and any(columns.width(cells) > 1 for cells in below)
 
 
-def _readings(lines: Sequence[Line], separator: str) -> Iterator[Header]:
-    texts = [text + "\n" for _, text in lines]
-    for index, text in enumerate(texts):
-        if text.strip():
-            reader = csv.reader(texts[index:], delimiter=separator)
-            with suppress(csv.Error):
-                yield Header(index, separator, next(reader), reader.line_num)
-
-
-def find_header(lines: Sequence[Line], wanted: columns.Wanted) -> tuple[int, Header | None]:
-    """The line that names the wanted columns, with its rank; else the first as wide as most."""
-    readings = [list(_readings(lines, separator)) for separator in SEPARATORS]
-    if not all(readings):
-        return 0, None
-    named = []
-    for options in readings:
-        rank, index = columns.likeliest_header([option.cells for option in options], wanted)
-        named.append((rank, options[index]))
-    rank, best = max(named, key=lambda pair: (pair[0], -pair[1].index, len(pair[1].cells)))
-    wide = [
-        option for options in readings for option in options if columns.filled(option.cells) > 1
-    ]
-    shapes = Counter((option.separator, len(option.cells)) for option in wide)
-    if rank < 2 and wide:
-        usual = max(wide, key=lambda option: shapes[option.separator, len(option.cells)])
-        share = shapes[usual.separator, len(usual.cells)] / len(readings[0])
-        if share > (1 / 2 if rank else 1 / 4):  # a text of several lines dilutes the share
-            return 0, usual
-    return (rank, best) if rank else (0, readings[0][0])
+def read_top(lines: Sequence[Line], wanted: columns.Wanted) -> Top:
+    """The reading with the likeliest header."""
+    readings = []
+    for separator in SEPARATORS:
+        reader = csv.reader((text + "\n" for _, text in lines), delimiter=separator)
+        rows, heights = [], [0]
+        with suppress(csv.Error):
+            for cells in reader:
+                rows.append(cells)
+                heights.append(reader.line_num)
+        readings.append(Top(columns.find_header(rows, wanted), separator, rows, heights))
+    return max(readings, key=lambda top: top.header[:-1])
 
 
 def records(
-    lines: Iterator[Line], header: Header, path: FilePath
+    lines: Iterator[Line], top: Top, path: FilePath, pauses_after: Callable[[int], bool]
 ) -> Iterator[tuple[int, list[str]]]:
     """Split lines into records, each with its first line's number."""
-    width = len(header.cells)
-    separator = header.separator if width > 1 else ","
-    spaced = width > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
-    # Many TSV files quote nothing, and nor do many lists of texts: there a quote is text.
-    literal_quotes = separator == "\t" or width == 1
+    names = top.rows[top.header.row]
+    width = len(names)
+    separator = top.separator if width > 1 else ","
+    spaced = width > 1 and all(cell.startswith(" ") for cell in names[1:])
     split = methodcaller("split", separator, -1 if width > 1 else 0)
-    used: list[Line] = []
+    used: list[Line] = []  # by the record that is being read
     unread: deque[Line] = deque()
+
+    def may_be_unquoted() -> bool:
+        """Many TSV files quote nothing, and nor do many lists of texts: there a quote is text."""
+        return (separator == "\t" or width == 1) and len(split(used[0][1])) == width
 
     def feed() -> Iterator[str]:
         while line := (unread.popleft() if unread else next(lines, None)):
             used.append(line)
             yield line[1] + "\n"
+            if used and may_be_unquoted() and pauses_after(line[0]):
+                return  # the writer awaits an answer, so no closing quote will come
 
     while True:
         try:
@@ -90,7 +89,7 @@ def records(
             if "limit" in str(error) and (width == 1 or separator != "\t"):
                 cause = f"a cell is over {MAX_RECORD:,} characters, or its quote is never closed"
                 raise InputError(cause, path, used[0][0]) from None
-            if not literal_quotes or len(split(used[0][1])) != width:
+            if not may_be_unquoted():
                 cause = 'a quoted cell is not closed, or a quote inside it is not doubled ("")'
                 raise InputError(cause, path, used[0][0]) from None
         yield used[0][0], split(used[0][1])

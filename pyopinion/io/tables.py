@@ -1,37 +1,49 @@
-"""Tables as a stream of rows: CSV, TSV, JSON lines, a JSON array, Parquet and Excel."""
+"""Tables as a stream of rows: CSV, TSV, JSON, Parquet, Excel, and data frames in memory."""
 
-import io
 import json
 import math
+import os
 import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeGuard
 
 from pyopinion.errors import FilePath, InputError
-from pyopinion.io import columns, delimited, files
+from pyopinion.io import columns, delimited, files, records
 from pyopinion.io.columns import Wanted
-from pyopinion.io.files import Line
+from pyopinion.io.files import Line, Stream
 
 HEADER_ROWS = 50  # the header is among the first so many rows
-KEY_RECORDS = 1000  # JSON's columns are the keys of the first so many records
+KEY_RECORDS = 1000  # JSON's wanted keys are among those of the first so many records
 
+_BATCH_ROWS = 1024
 _TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".json", ".jsonl", ".ndjson"}
 _PARQUET = b"PAR1\x15"
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_WORKBOOKS = (files.ZIP, b"\xd0\xcf\x11\xe0")
 _JSON_OBJECT = re.compile(r'\s*\{\s*("|\}|$)')
 _JSON_ARRAY = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\[[\s\0]*(\{|\][\s\0]*$)")  # in any encoding
+_MARKUP = re.compile(r"\s*<(\?xml\b|!doctype html|html\b)", re.IGNORECASE)
 
-# The line (in Parquet and a JSON array, the row's number), and a value for each column.
+
+class Frame(Protocol):
+    """A table or a column of pandas, Polars, Arrow or any library with Arrow's stream interface."""
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
+
+
+Source = FilePath | Frame
+# The line (the row's number where there are no lines), and a value for each column.
 Row = tuple[int, Sequence[Any]]
 
 
 @dataclass(frozen=True)
 class Table:
-    path: FilePath
+    path: FilePath | None  # None for a frame
     columns: list[str]
     chosen: list[int]  # the index of each wanted column
     rows: Iterator[Row]
@@ -45,6 +57,10 @@ class Table:
                 cause = f"{self.columns[index]!r} holds a list or an object, not one value"
                 raise InputError(cause, self.path, line)
         return [cell_text(values[index]) for index in self.chosen]
+
+
+def is_frame(source: object) -> TypeGuard[Frame]:
+    return hasattr(source, "__arrow_c_stream__")
 
 
 def cell_text(value: Any) -> str:
@@ -63,60 +79,110 @@ def cell_text(value: Any) -> str:
 
 
 def labelled_rows(
-    path: FilePath, text: str | None = None, label: str | None = None
+    source: Source, text: str | None = None, label: str | None = None, encoding: str | None = None
 ) -> Iterator[tuple[int, str, str]]:
     """Stream each row's line, text and label, with "" for a missing value."""
-    with open_table(path, {"text": text, "label": label}) as table:
+    with open_table(source, {"text": text, "label": label}, encoding=encoding) as table:
         for row in table.rows:
             row_text, row_label = table.chosen_cells(row)
             yield row[0], row_text, row_label.strip()
 
 
 @contextmanager
-def open_table(path: FilePath, wanted: Wanted, *, or_lines: bool = False) -> Iterator[Table]:
-    """Open a table. With `or_lines`, a file that shows no sign of being one is a text a line."""
-    with files.open_bytes(path) as stream:
+def open_table(
+    source: Source,
+    wanted: Wanted,
+    *,
+    or_lines: bool = False,
+    encoding: str | None = None,
+    keys_until: str = "wanted",
+) -> Iterator[Table]:
+    """Open a table. With `or_lines`, a file that shows no sign of being one is a text a line.
+
+    JSON's columns are the keys seen until the "wanted" ones are settled, until a pipe's first
+    "pause", or until the "end".
+    """
+    if is_frame(source):
+        yield _frame(source, wanted)
+        return
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"expected a file's name or a data frame, not {source!r:.40}")
+    with files.open_bytes(source) as stream:
+        json_table = partial(_json_table, stream, wanted, source, keys_until)
         if stream.peek().startswith(_PARQUET):
-            yield _parquet(stream, wanted, path)
+            yield _parquet(stream, wanted, source)
         elif stream.peek().startswith(_WORKBOOKS):
-            yield _workbook(stream, wanted, path)
+            yield _workbook(stream, wanted, source)
         elif _JSON_ARRAY.match(stream.peek()):
-            yield _json_table(_json_array(files.text_of(stream, path), path), wanted, path)
+            yield json_table(records.of_array(files.text_of(stream, source, encoding), source))
         else:
-            table = _text_table(files.lines_of(stream, path), wanted, path, or_lines)
-            yield replace(table, share_read=files.share_reader(stream))
+            suffix = Path(str(stream.name).lower()).suffix
+            certain = not or_lines or suffix in _TABLE_SUFFIXES or any(wanted.values())
+            lines = files.lines_of(stream, source, encoding)
+            # A pipe's writer may await an answer to its first line, even a blank one.
+            head = _take(lines, stream, not certain, lambda head: bool(head[-1][1].strip()))
+            first = head[-1][1] if head else ""
+            if _MARKUP.match(first):
+                raise InputError("this is XML or HTML: save the table as CSV or Excel", source)
+            if _JSON_OBJECT.match(first) or "json" in suffix:
+                table = json_table(files.json_objects(chain(head, lines), source))
+            else:
+                table = _text_table(head, lines, stream, wanted, source, certain)
+            yield replace(table, share_read=table.share_read or files.share_reader(stream))
+
+
+def records_of(frame: Frame) -> Iterator[dict[str, Any]]:
+    """Each row of a frame, with its lists and objects as Python's."""
+    table = _frame(frame, {})
+    return (dict(zip(table.columns, values, strict=True)) for _, values in table.rows)
 
 
 def table_of_lines(lines: Iterable[Line], path: FilePath) -> Table:
     return Table(path, ["text"], [0], ((number, [text]) for number, text in lines))
 
 
-def _text_table(lines: Iterator[Line], wanted: Wanted, path: FilePath, or_lines: bool) -> Table:
-    head = []
+def _take(
+    lines: Iterator[Line], stream: Stream, or_pause: bool, enough: Callable[[list[Line]], bool]
+) -> list[Line]:
+    taken = []
     for line in lines:
-        head.append(line)
-        if line[1].strip():
+        taken.append(line)
+        if enough(taken) or (or_pause and files.pauses_after(stream, line[0])):
             break
-    first = head[-1][1] if head else ""
-    suffix = Path(str(path).lower().removesuffix(".gz")).suffix
-    certain = not or_lines or suffix in _TABLE_SUFFIXES or any(wanted.values())
-    if _JSON_OBJECT.match(first) or "json" in suffix:
-        return _json_table(files.json_objects(chain(head, lines), path), wanted, path)
-    is_header = delimited.find_header(head[-1:], wanted)[0] > 1
-    if not certain and not is_header:
+    return taken
+
+
+def _text_table(
+    head: list[Line],
+    lines: Iterator[Line],
+    stream: Stream,
+    wanted: Wanted,
+    path: FilePath,
+    certain: bool,
+) -> Table:
+    """`head` ends with the first line that is not blank."""
+    pauses_after = partial(files.pauses_after, stream)
+    may_be_table = certain or delimited.read_top(head, wanted).header.several
+    if head and may_be_table and not pauses_after(head[-1][0]):
+        head += _take(lines, stream, True, lambda taken: len(taken) == HEADER_ROWS)
+    top = delimited.read_top(head, wanted)
+    if not certain and not top.is_surely_a_table():
         return table_of_lines(chain(head, lines), path)
-    if not (is_header and path == files.STDIN):  # a pipe's next line may be long in coming
-        head += islice(lines, HEADER_ROWS)
-    _, header = delimited.find_header(head, wanted)
-    if header is None:
+    if not top.header.named and not columns.by_position(wanted):  # the pause came after a title
+        head += islice(lines, max(HEADER_ROWS - len(head), 0))
+        top = delimited.read_top(head, wanted)
+    if not top.header.usual_width:
         raise InputError("the file is empty", path)
-    start = 0 if columns.by_position(wanted) else header.index + header.height
-    rows = delimited.records(chain(head[start:], lines), header, path)
-    return _grid((head[header.index][0], header.cells), rows, wanted, path)
+    row = top.header.row
+    start = 0 if columns.by_position(wanted) else top.heights[row + 1]
+    rows = delimited.records(chain(head[start:], lines), top, path, pauses_after)
+    return _grid(top.rows[:row], (head[top.heights[row]][0], top.rows[row]), rows, wanted, path)
 
 
-def _grid(header: Row, rows: Iterable[Row], wanted: Wanted, path: FilePath) -> Table:
-    """A table from rows of cells, without its blank rows and repeats of its header."""
+def _grid(
+    title: list[list[str]], header: Row, rows: Iterable[Row], wanted: Wanted, path: FilePath
+) -> Table:
+    """A table from rows of cells, without its title, its blank rows and repeats of its header."""
     width = len(header[1])
     names = [cell_text(cell).strip() for cell in header[1]]
     if columns.by_position(wanted):
@@ -137,36 +203,36 @@ def _grid(header: Row, rows: Iterable[Row], wanted: Wanted, path: FilePath) -> T
             if is_empty_text or not (is_repeat or is_blank(cells)):
                 yield line, [*cells[:width], *[""] * (width - len(cells))]
 
-    return Table(path, names, columns.find(names, wanted, path, header[0]), body())
-
-
-def _json_array(text: str, path: FilePath) -> Iterator[tuple[int, dict[str, Any]]]:
-    for number, record in enumerate(files.parse_json(text, path), 1):
-        if not isinstance(record, dict):
-            raise InputError(f"item {number} of the array is not a JSON object", path)
-        yield number, record
+    chosen = columns.find(names, wanted, path, header[0])
+    above = " ".join(" ".join(chain.from_iterable(title)).split())
+    if above and above.strip(delimited.SEPARATORS) != "sep=" and not columns.by_position(wanted):
+        note = InputError(f"what is above this header is left out: {above!r:.80}", path, header[0])
+        warnings.warn(str(note), stacklevel=1)
+    return Table(path, names, chosen, body())
 
 
 def _json_table(
-    records: Iterator[tuple[int, dict[str, Any]]], wanted: Wanted, path: FilePath
+    stream: Stream,
+    wanted: Wanted,
+    path: FilePath,
+    keys_until: str,
+    found: Iterator[records.Record],
 ) -> Table:
-    head = []
-    keys: dict[str, Any] = {}
-    for numbered in islice(records, KEY_RECORDS):
-        head.append(numbered)
-        keys |= numbered[1]
-        if path == files.STDIN and columns.has_all(list(keys), wanted):
-            break
-    names = list(keys) if head else [name or role for role, name in wanted.items()]
+    def enough(count: int, line: int, keys: Iterable[str]) -> bool:
+        if keys_until == "wanted":
+            may_stop = path == files.STDIN
+        else:
+            may_stop = keys_until == "pause" and files.pauses_after(stream, line)
+        settled = keys_until == "wanted" and count == KEY_RECORDS
+        return settled or (may_stop and columns.has_all(list(keys), wanted))
+
+    names, found = records.with_keys(found, enough)
+    names = names or [name or role for role, name in wanted.items()]
+    chosen = columns.find(names, wanted, path, None)
+    keys = {role: names[index] for role, index in zip(wanted, chosen, strict=True)}
     late_keys: set[str] = set()
-
-    def rows() -> Iterator[Row]:
-        for line, record in chain(head, records):
-            if not record.keys() <= keys.keys():
-                late_keys.update(record.keys() - keys.keys())
-            yield line, [record.get(name) for name in names]
-
-    return Table(path, names, columns.find(names, wanted, path, None), rows(), late_keys=late_keys)
+    rows = records.rows(found, names, keys, path, late_keys)
+    return Table(path, names, chosen, rows, late_keys=late_keys)
 
 
 def _of_length(table: Table, length: int) -> Table:
@@ -175,42 +241,65 @@ def _of_length(table: Table, length: int) -> Table:
     return replace(table, rows=rows, share_read=lambda: reached / length)
 
 
-def _seekable(stream: io.BufferedReader) -> io.BufferedIOBase:
-    plain_file = isinstance(stream.raw, io.FileIO) and stream.seekable()
-    return stream if plain_file else io.BytesIO(stream.read())
-
-
-def _parquet(stream: io.BufferedReader, wanted: Wanted, path: FilePath) -> Table:
+@contextmanager
+def _reading_arrow(what: str, path: FilePath | None) -> Iterator[None]:
     import pyarrow  # type: ignore[import-untyped]
-    import pyarrow.parquet  # type: ignore[import-untyped]
+
+    try:
+        yield
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise InputError(f"the {what} cannot be read: {error}", path) from None
+
+
+def _arrow_table(
+    names: list[str], batches: Iterable[Any], length: int, wanted: Wanted, path: FilePath | None
+) -> Table:
     from pyarrow.types import is_temporal  # type: ignore[import-untyped]
 
-    @contextmanager
-    def reading() -> Iterator[None]:
-        try:
-            yield
-        except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
-            raise InputError(f"the Parquet file cannot be read: {error}", path) from None
-
     def rows() -> Iterator[Sequence[Any]]:
-        with reading():
-            for batch in file.iter_batches(1024, use_threads=False):
+        with _reading_arrow("table" if path is None else "Parquet file", path):
+            for batch in batches:
                 # Python has no type for times in nanoseconds.
-                arrays = [a.cast("string") if is_temporal(a.type) else a for a in batch]
+                arrays = [a.cast("string") if is_temporal(a.type) else a for a in batch.columns]
                 yield from zip(*(array.to_pylist() for array in arrays), strict=True)
 
-    with reading():
-        file = pyarrow.parquet.ParquetFile(_seekable(stream), buffer_size=1 << 20, pre_buffer=False)
-        names = file.schema_arrow.names
-    table = Table(path, names, columns.find(names, wanted, path, None), enumerate(rows(), 1))
-    return _of_length(table, file.metadata.num_rows)
+    chosen = columns.find(names, wanted, path, None)
+    return _of_length(Table(path, names, chosen, enumerate(rows(), 1)), length)
 
 
-def _workbook(stream: io.BufferedReader, wanted: Wanted, path: FilePath) -> Table:
+def _parquet(stream: Stream, wanted: Wanted, path: FilePath) -> Table:
+    from pyarrow.parquet import ParquetFile  # type: ignore[import-untyped]
+
+    with _reading_arrow("Parquet file", path):
+        file = ParquetFile(files.seekable(stream), buffer_size=1 << 20, pre_buffer=False)
+        names, batches = file.schema_arrow.names, file.iter_batches(_BATCH_ROWS, use_threads=False)
+    return _arrow_table(names, batches, file.metadata.num_rows, wanted, path)
+
+
+def _frame(frame: Any, wanted: Wanted) -> Table:
+    """One column by itself, such as a Series, is the text."""
+    import pyarrow
+
+    with _reading_arrow("table", None):
+        try:
+            values = pyarrow.chunked_array(frame)
+        except (pyarrow.ArrowInvalid, pyarrow.ArrowTypeError):
+            if not hasattr(frame, "astype"):
+                raise
+            # A column of pandas may mix words and numbers, as a file's can, and Arrow's may not.
+            values = pyarrow.chunked_array(frame.astype("string"))
+        if pyarrow.types.is_struct(values.type):
+            table = pyarrow.table(values.flatten(), [field.name for field in values.type])
+        else:
+            table = pyarrow.table([values], [wanted.get("text") or "text"])
+    return _arrow_table(table.column_names, table.to_batches(_BATCH_ROWS), len(table), wanted, None)
+
+
+def _workbook(stream: Stream, wanted: Wanted, path: FilePath) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
-        book = CalamineWorkbook.from_filelike(_seekable(stream))
+        book = CalamineWorkbook.from_filelike(files.seekable(stream))
         sheets = {
             sheet.name: book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(
                 skip_empty_area=False
@@ -220,20 +309,20 @@ def _workbook(stream: io.BufferedReader, wanted: Wanted, path: FilePath) -> Tabl
         }
     except (CalamineError, OSError) as error:
         raise InputError(f"cannot be read as an Excel workbook: {error}", path) from None
-    headers = {}  # by sheet: the rank and the index of its likeliest header
-    for name, grid in sheets.items():
-        if top := [[cell_text(cell) for cell in row] for row in grid[:HEADER_ROWS]]:
-            rank, index = columns.likeliest_header(top, wanted)
-            fullest = max(top, key=columns.filled)
-            is_header = rank > 1 or (rank == 1 and columns.filled(fullest) == 1)
-            headers[name] = (rank, index) if is_header else (0, top.index(fullest))
-    if not headers:
+    tops = {
+        name: [list(map(cell_text, row)) for row in grid[:HEADER_ROWS]]
+        for name, grid in sheets.items()
+        if grid
+    }
+    if not tops:
         raise InputError("the workbook is empty", path)
-    name = max(headers, key=lambda sheet: headers[sheet][0])
-    rank, index = headers[name]
-    if rank > 0 and len(rivals := [s for s in headers if headers[s][0] == rank]) > 1:
-        raise InputError(f"the sheets {rivals} all hold such a table: save one by itself", path)
-    rows = enumerate(map(tuple, sheets[name]), 1)
-    start = 0 if columns.by_position(wanted) else index + 1
-    table = _grid((index + 1, tuple(sheets[name][index])), islice(rows, start, None), wanted, path)
-    return _of_length(table, len(sheets[name]))
+    headers = {name: columns.find_header(top, wanted) for name, top in tops.items()}
+    ranks = {name: (own.labelled, own.several, own.named) for name, own in headers.items()}
+    name, *rivals = (sheet for sheet, rank in ranks.items() if rank == max(ranks.values()))
+    if rivals and headers[name].named:
+        cause = f"the sheets {[name, *rivals]} all hold such a table: save one by itself"
+        raise InputError(cause, path)
+    row = headers[name].row
+    rows = list(enumerate(map(tuple, sheets[name]), 1))
+    body = rows if columns.by_position(wanted) else rows[row + 1 :]
+    return _of_length(_grid(tops[name][:row], rows[row], body, wanted, path), len(rows))

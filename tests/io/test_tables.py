@@ -1,7 +1,10 @@
+import bz2
 import csv
 import gzip
 import io
 import json
+import lzma
+import zipfile
 from contextlib import suppress
 
 import openpyxl
@@ -14,6 +17,8 @@ from hypothesis import strategies as st
 from pyopinion.errors import InputError
 from pyopinion.io.files import MAX_RECORD
 from pyopinion.io.tables import labelled_rows, open_table
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*above this header")
 
 HEADER = ["id", "Review Text", "Rating"]
 ROWS = [
@@ -42,6 +47,13 @@ def workbook(*sheets):
         for row in rows:
             sheet.append(row)
     book.save(out := io.BytesIO())
+    return out.getvalue()
+
+
+def zipped(content, names=("reviews", "__MACOSX/._reviews")):
+    with zipfile.ZipFile(out := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.writestr(name, content)
     return out.getvalue()
 
 
@@ -81,8 +93,8 @@ def labelled(path, **names):
     return [row[1:] for row in labelled_rows(path, **names)]
 
 
-def texts(path, name=None):
-    with open_table(path, {"text": name}, or_lines=True) as table:
+def texts(path, name=None, **options):
+    with open_table(path, {"text": name}, or_lines=True, **options) as table:
         return [table.chosen_cells(row)[0] for row in table.rows]
 
 
@@ -91,11 +103,12 @@ def texts(path, name=None):
 @pytest.mark.parametrize("separator", ",;\t|")
 def test_separators_encodings_line_ends_titles_and_blank_rows(save, separator, encoding, end):
     path = save(delimited(TITLED, separator, end).encode(encoding), "table.csv")
-    assert labelled(path) == EXPECTED
-    assert texts(path) == [text for text, _ in EXPECTED]
+    named = encoding if encoding in ("utf-16-be", "cp1252") else None
+    assert labelled(path, encoding=named) == EXPECTED
+    assert texts(path, encoding=named) == [text for text, _ in EXPECTED]
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress, zipped])
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_rows_whatever_its_name(save, form, pack):
     assert labelled(save(pack(FORMS[form]))) == EXPECTED
@@ -103,7 +116,9 @@ def test_every_form_gives_the_same_rows_whatever_its_name(save, form, pack):
 
 def test_windows_1252_may_first_show_late_in_a_file(save):
     path = save(("text,label\n" + "plain,1\n" * 20_000 + "café,2\n").encode("cp1252"))
-    assert labelled(path)[-1] == ("café", "2")
+    with pytest.raises(InputError, match=r"table:20002: .* not text in UTF-8.*--encoding cp1252"):
+        labelled(path)
+    assert labelled(path, encoding="cp1252")[-1] == ("café", "2")
 
 
 @pytest.mark.parametrize(
@@ -185,12 +200,91 @@ def test_a_table_of_one_column(save):
         (FORMS["parquet"][:-9], "Parquet file cannot be read"),
         (FORMS["xlsx"][:-99], "cannot be read as an Excel workbook"),
         (workbook(TITLED, TITLED), "the sheets .* all hold such a table"),
+        (bz2.compress(FORMS["csv"])[:-9], "bzip2 data is truncated"),
+        (lzma.compress(FORMS["csv"])[:-30], "xz data is truncated"),
+        (zipped(FORMS["csv"], ["a.csv", "b.csv"]), r"holds 2 files \(a.csv, b.csv\)"),
+        (zipped(b"", ["[Content_Types].xml", "word/document.xml"]), "a Word or PowerPoint"),
+        (b"\x28\xb5\x2f\xfd\x04", "a Zstandard archive"),
+        (b"SQLite format 3\0", "an SQLite database"),
+        ("<?xml version='1.0'?>\n<rows/>", "this is XML or HTML"),
+        ("text,label\n".encode("utf-16-le"), "--encoding utf-16-le"),
+        ("text,label\rfine,1\rХорошо,5\r".encode("cp1251"), "table:3: .*--encoding"),
+        ("text,label\r\n很好,5\r\n".encode("gbk"), "table:2: .*--encoding"),
+        ('{"text": "a", "label": 1}\n{"essay": "b c"}\n', "table:2: the record has 'essay'"),
     ],
-    ids=range(16),
+    ids=range(27),
 )
 def test_faults_name_the_file_the_line_and_the_cause(save, content, message):
     with pytest.raises(InputError, match=message):
         labelled(save(content))
+
+
+def test_a_mark_outranks_the_named_encoding(save):
+    assert texts(save("café".encode("utf-8-sig")), encoding="cp1251") == ["café"]
+    with pytest.raises(InputError, match="no text encoding named 'klingon'"):
+        texts(save("a"), encoding="klingon")
+
+
+def test_a_zip_archive_is_read_by_its_files_name(save):
+    assert texts(save(zipped("Review\nFine\n", ["in/all.csv"]), "export.zip")) == ["Fine"]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["Sorry,comment", "Lovely", "Too small"],
+        ["Sorry,comment", "Nice, really"],
+        ["Great;review"],
+        ["Lovely", "Too small", "Feedback", "Slow"],
+        ["Lovely", "Sorry,comment", "Too small", "Slow"],
+        ["Lovely", "Slow", "Sorry,comment"],
+    ],
+)
+def test_a_text_is_not_taken_for_the_header(save, lines):
+    assert texts(save("\n".join(lines), "lines.txt")) == lines
+    assert texts(save("\n".join(["Review", *lines]), "table.csv")) == lines
+    if lines[0] == "Lovely":
+        for content in "\n".join(lines), workbook([[line] for line in lines]):
+            with pytest.raises(InputError, match="no text column found among 'Lovely'"):
+                texts(save(content, "table.csv"))
+
+
+def test_a_table_is_known_without_its_suffix(save):
+    assert texts(save('name,comment\nAda,"Fine, thanks"\nBo,Poor\n')) == ["Fine, thanks", "Poor"]
+    assert texts(save(",text\n0,Fine\n1,Poor\n")) == ["Fine", "Poor"]
+
+
+def test_what_stands_above_the_header_is_reported(save):
+    with pytest.warns(UserWarning, match="table.csv:2: .* left out: 'Survey 2024'"):
+        assert texts(save("Survey 2024\nid,text\n1,Fine\n", "table.csv")) == ["Fine"]
+
+
+@pytest.mark.parametrize("before", [1, 1500])
+def test_records_may_rename_their_keys(save, before):
+    records = [{"text": "a", "stars": 1, "summary": "x y"}] * before
+    records += [{"Review": "b", "Stars": 2}, {"body": "c", "stars": 3}, {"summary": "x y"}]
+    path = save("\n".join(map(json.dumps, records[: before + 1] + records[-2:])))
+    assert texts(path)[-3:] == ["b", "c", ""]
+    assert labelled(path, label="stars")[-3:] == [("b", "2"), ("c", "3"), ("", "")]
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_frames_follow_the_rules_of_files(library):
+    module = pytest.importorskip(library)
+    make = getattr(module, "DataFrame", pyarrow.table)
+    frame = make({"Review Text": ["Fine", None, "null"], "Stars": [4.0, 2.5, float("nan")]})
+    assert labelled(frame) == [("Fine", "4"), ("", "2.5"), ("null", "")]
+    assert texts(frame["Review Text"]) == texts(frame) == ["Fine", "", "null"]
+    assert texts(frame[1:], "stars") == ["2.5", ""]
+    with pytest.raises(InputError, match="no column 'Body' among 'Review Text', 'Stars'"):
+        texts(frame, "Body")
+    with pytest.raises(InputError, match="row 1: 'text' holds a list"):
+        texts(make({"text": [["a"]]}))
+
+
+def test_a_pandas_column_may_mix_words_and_numbers():
+    frame = pytest.importorskip("pandas").DataFrame({"text": ["a", 7, None], "label": [1, "-", 2]})
+    assert labelled(frame) == [("a", "1"), ("7", "-"), ("", "2")]
 
 
 @settings(max_examples=300)

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 from pyopinion.errors import InputError
 from pyopinion.ratings.corpus import Corpus
+from pyopinion.ratings.formats import read_rows
+from pyopinion.ratings.labels import Labels
 from pyopinion.text.vocabulary import Vocabulary
 
 ROWS = [("Très bon . Yes", "5"), ("null", "1"), ("So so", "2.5")]
@@ -53,7 +55,8 @@ def test_every_format_gives_the_same_corpus(tmp_path, name, encoding):
     (tmp_path / name).write_bytes(
         gzip.compress(text.encode()) if encoding == "gzip" else text.encode(encoding)
     )
-    assert content(tmp_path / name) == EXPECTED
+    rows = read_rows(tmp_path / name, encoding="cp1252" if encoding == "cp1252" else None)
+    assert content([(row.text, row.label) for row in rows]) == EXPECTED
 
 
 def test_a_folder_for_each_class(tmp_path):
@@ -78,12 +81,26 @@ def test_a_folder_for_each_class(tmp_path):
         (["1", "N/A", None, float("nan"), "", "2"], ("1", "2"), [0, -1, -1, -1, -1, 1]),
         (["Pos", "neg", "pos ", "none", ""], ("neg", "none", "Pos"), [2, 0, 2, 1, -1]),
         (["1", "2", "3+"], ("1", "2", "3+"), [0, 1, 2]),
+        (
+            ["1", "1,000", "1000", "2,500.5", "0,125"],
+            ("0.125", "1", "1000", "2500.5"),
+            [1, 2, 2, 3, 0],
+        ),
+        (["4.0 out of 5 stars", "1,0 von 5 Sternen", "Rated 4/5"], ("1", "4"), [1, 0, 1]),
+        (["10/10", "8 / 10", "2"], ("2", "8", "10"), [2, 1, 0]),
+        (["★★★★☆", "⭐\ufe0f", "★★½", "4 stars", "1 star"], ("1", "2.5", "4"), [2, 0, 1, 2, 0]),
+        (["5 - Excellent", "1 (poor)"], ("1", "5"), [1, 0]),
+        (["3/4/2020", "1-2", "4 wheels"], ("1-2", "3/4/2020", "4 wheels"), [1, 0, 2]),
         ([True, False], ("False", "True"), [1, 0]),
     ],
 )
 def test_labels(labels, names, targets):
     corpus = read([("text", label) for label in labels])
     assert (corpus.labels.names, corpus.targets.tolist()) == (names, targets)
+
+
+def test_a_saved_models_names_stay_names():
+    assert Labels(("10/10", "2/10")).values is None
 
 
 def test_rows_without_text_or_label_are_counted():
