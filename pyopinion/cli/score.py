@@ -10,7 +10,7 @@ examples:
 
 import argparse
 
-from pyopinion.cli.arguments import add_json, print_scores
+from pyopinion.cli.arguments import add_encoding, add_json, print_scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,10 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("predicted", metavar="PREDICTED", help="the system's output; - for stdin")
     parser.add_argument("--fold", metavar="K", type=int, help="where GOLD is an MPQA folder")
     parser.add_argument("--split", choices=("train", "dev", "test"), help="(default: test)")
+    add_encoding(parser)
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from pyopinion.spans import score
 
-    print_scores(score(args.gold, args.predicted, fold=args.fold, split=args.split), args)
+    options = {name: getattr(args, name) for name in ("fold", "split", "encoding")}
+    print_scores(score(args.gold, args.predicted, **options), args)

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import starmap
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -11,78 +12,86 @@ import xxhash
 
 from pyopinion.errors import FilePath, InputError
 from pyopinion.io.files import read_text
+from pyopinion.io.tables import Frame, is_frame, records_of
+from pyopinion.spans.formats import aste
+from pyopinion.spans.formats.absa import parse_absa
+from pyopinion.spans.formats.brat import annotation_files, read_brat
 from pyopinion.spans.formats.conll import parse_conll
+from pyopinion.spans.formats.marks import reading, settle
 from pyopinion.spans.formats.mpqa import Fold, Mpqa
-from pyopinion.spans.formats.offsets import from_record, parse_records
-from pyopinion.spans.tags import parse_tag, spans_from_tags
+from pyopinion.spans.formats.offsets import from_records, parse_records, tagged_sentence
+from pyopinion.spans.tags import parse_tag
 from pyopinion.spans.types import Example, Sentence, TaggedText, TokenSpan
 
-Data = FilePath | Iterable[Example | Mapping[str, Any] | Sequence[Any]]
+Data = FilePath | Frame | Iterable[Example | Mapping[str, Any] | Sequence[Any]]
 """A corpus's path, or examples: (text, spans), (tokens, tags), JSON records or our own types."""
 
 _HELD_OUT_PARTS = 10
 
 
 def is_folder(data: object) -> TypeGuard[FilePath]:
-    return isinstance(data, str | os.PathLike) and Path(data).is_dir()
+    """Whether this is a folder that has to hold MPQA, with its own splits."""
+    is_path = isinstance(data, str | os.PathLike)
+    return is_path and Path(data).is_dir() and not annotation_files(Path(data))  # type: ignore[arg-type]
 
 
-def read_corpus(data: Data, fold: int | None = None, split: str | None = None) -> list[Example]:
+def read_corpus(
+    data: Data, fold: int | None = None, split: str | None = None, encoding: str | None = None
+) -> list[Example]:
     """Read any format. `fold` and `split` (by default "test") choose from an MPQA folder."""
     path = data if isinstance(data, str | os.PathLike) else None
+    examples: Sequence[Example]
     if is_folder(path):
         if split not in (None, *Fold._fields):
             raise InputError(f"the split must be train, dev or test, not {split!r}")
-        examples = list(getattr(Mpqa(path).fold(fold), split or "test"))
+        examples = getattr(Mpqa(path, encoding).fold(fold), split or "test")
     elif fold is not None or split is not None:
         raise InputError("--fold and --split apply only to an MPQA folder", path)
     elif isinstance(data, str | os.PathLike):
-        examples = _read_file(data)
+        examples = _read_file(data, encoding)
     else:
-        examples = [_example(item, index) for index, item in enumerate(data)]
+        items = records_of(data) if is_frame(data) else data
+        examples = from_records(starmap(_record, enumerate(items)), None)  # type: ignore[arg-type]
     if not examples:
         raise InputError("there are no examples", path)
-    return examples
+    return list(examples)
 
 
-def _read_file(path: FilePath) -> list[Example]:
-    text = read_text(path)
+def _read_file(path: FilePath, encoding: str | None) -> Sequence[Example]:
+    if annotations := annotation_files(Path(path)):
+        return settle([read_brat(file, encoding) for file in annotations], path)
+    text = read_text(path, encoding)
     opening = text.lstrip().partition("\n")[0]
-    # A CoNLL file can start with a bracket too.
-    if opening.startswith(("{", "[")) and parse_tag(opening.rsplit(None, 1)[-1]) is None:
-        return list(parse_records(text, path))
-    return list(parse_conll(text, path))
+    if opening.startswith("#FORMAT=WebAnno"):
+        raise InputError("this is WebAnno TSV: export it as CoNLL 2002 instead", path)
+    if opening and parse_tag(opening.rsplit(None, 1)[-1]) is None:  # CoNLL can start with a bracket
+        if aste.LINE.fullmatch(opening):
+            return settle(aste.parse_aste(text, path), path)
+        if opening.startswith(("{", "[")):
+            return parse_records(text, path)
+        if opening.startswith("<"):
+            return settle(parse_absa(text, path), path)
+    return parse_conll(text, path)
 
 
-def _example(item: Any, index: int) -> Example:
-    try:
+def _record(index: int, item: Any) -> tuple[str, Sentence | Mapping[str, Any]]:
+    with reading(None, place := f"example {index}"):
         match item:
             case Sentence():
-                return _checked(item)
-            case TaggedText(text, spans, document):
-                return from_record({"text": text, "spans": spans, "document": document})
+                return place, _checked(item)
+            case TaggedText(text, spans, document, opinions, name):
+                links = opinions and [opinion._asdict() for opinion in opinions]
+                fields = {"text": text, "spans": spans, "opinions": links}
+                return place, fields | {"document": document, "sent_id": name}
             case Mapping():
-                return from_record(item)
-            case (str(text), Mapping() as fields):
-                return from_record({**fields, "text": text})
-            case (str(text), [*spans]):
-                return from_record({"text": text, "spans": spans})
+                return place, item
+            case (str(text), Mapping() as named):
+                return place, {**named, "text": text}
+            case (str(text), [*marks]):
+                return place, {"text": text, "spans": marks}
             case ([*tokens], [*tags]):
-                return _checked(_tagged_sentence(tokens, tags))
+                return place, tagged_sentence(tokens, tags)
         raise InputError(f"expected (text, spans) or (tokens, tags), not {item!r:.60}")
-    except InputError as error:
-        raise InputError(f"example {index}: {error.cause}") from None
-
-
-def _tagged_sentence(tokens: list[str], spellings: list[object]) -> Sentence:
-    if len(tokens) != len(spellings):
-        raise InputError(f"there are {len(tokens)} tokens and {len(spellings)} tags")
-    tags = []
-    for spelling in spellings:
-        if (tag := parse_tag(str(spelling))) is None:
-            raise InputError(f"expected a tag such as O, B, I or B-LABEL, not {spelling!r:.40}")
-        tags.append(tag)
-    return Sentence(tuple(tokens), tuple(spans_from_tags(tags)))
 
 
 def _checked(sentence: Sentence) -> Sentence:

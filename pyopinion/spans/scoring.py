@@ -15,10 +15,16 @@ _STYLE = Style(lowercase=True)
 
 
 def score(
-    gold: Data, predicted: Data, *, fold: int | None = None, split: str | None = None
+    gold: Data,
+    predicted: Data,
+    *,
+    fold: int | None = None,
+    split: str | None = None,
+    encoding: str | None = None,
 ) -> Scores:
     """Compare two annotations of the same text, on the gold tokens."""
-    gold_examples, predicted_examples = read_corpus(gold, fold, split), read_corpus(predicted)
+    gold_examples = read_corpus(gold, fold, split, encoding)
+    predicted_examples = read_corpus(predicted, encoding=encoding)
     check_shared_label(labels_of(gold_examples), labels_of(predicted_examples))
     labels = labels_of(gold_examples + predicted_examples)
     gold_tokens, gold_spans = flatten(gold_examples, labels, _STYLE)

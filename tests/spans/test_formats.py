@@ -23,10 +23,10 @@ TAGGED = TaggedText(TEXT, (Span(0, 5, "Naïve", "A"), Span(12, 21, "very good", 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
+    def read(content, **options):
         path = tmp_path / "corpus"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_corpus(path)
+        return read_corpus(path, **options)
 
     return read
 
@@ -52,7 +52,7 @@ def test_tag_schemes_and_separators(read, separator, tags):
     "save",
     [
         lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-        lambda text: text.replace("\n", "\r").encode("cp1252"),
+        lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.replace("\n\n", "\n\t\n\n").encode("utf-16"),
         lambda text: gzip.compress(text.encode()),
         lambda text: "Token\tTag\n" + text,
@@ -113,6 +113,7 @@ def test_a_column_for_each_label(read):
         },
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*left out")
 def test_annotation_tools(read, record):
     rejected = {"text": "no", "answer": "reject"}
     assert read(f"{json.dumps(record)}\n\n{json.dumps(rejected)}\n") == [TAGGED]
@@ -153,7 +154,7 @@ def test_semeval(read):
         ('{"text": "ab", "spans": [[1, 3, "X"]]}', "corpus:1: the span 1:3 is empty or outside"),
         ('[{"text": "ab", "spans": [[0.5, 1, "X"]]}]', "record 1: a span's start must be a whole"),
         (
-            '{"text": "😀 ab c", "spans": [{"start": 3, "end": 5, "text": "ab"}]}',
+            '{"text": "😀 ab cde", "spans": [{"start": 6, "end": 8, "text": "ab"}]}',
             "Unicode characters",
         ),
         ('{"text": "ab", "marks": [[0, 1, "X"]]}', "no record has a list named spans"),

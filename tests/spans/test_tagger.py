@@ -53,7 +53,7 @@ def test_offsets_index_the_input(tagger, sample):
             assert text[span.start : span.end] == span.text == span.text.strip()
             assert 0 < span.score <= 1
     assert tagger.predict([]) == []
-    assert tagger.predict([""])[0].to_json() == {"spans": []}
+    assert tagger.predict([""])[0].to_json() == {"text": "", "spans": []}
 
 
 def test_results_do_not_depend_on_batching(tagger, sample, monkeypatch):

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, combinations, islice
 from typing import NamedTuple
 
 from pyopinion.errors import FilePath, InputError
@@ -15,6 +15,15 @@ _NEW_DOCUMENT = re.compile(r"-DOCSTART-|# ?newdoc\b", re.IGNORECASE)
 _HEADER = re.compile(
     r"(tokens?|words?|forms?|id)\s(.*\s)?\w*(tags?|labels?|bio|iob)", re.IGNORECASE
 )
+_COLUMNS = re.compile(r"# ?global\.columns ?= ?(.*)")
+_UNIVERSAL = re.compile(r"[\d.-]+\t[^\t]*\t[^\t]*\t[A-Z]{1,5}(\t[^\t]*){6}")
+_SPACED_LABEL = re.compile(r"(.*\S) +([BIESLU]-\S.*)")  # as Label Studio writes one
+_TYPED_OR_O = re.compile(r"O$|[BIESLU]-")
+_EXTRA_ID = re.compile(r"\d+[-.]\d+")
+_DIGIT = re.compile(r"\d")
+_TOKEN_NAMES = ("form", "token", "word")
+_CHUNKS = {"ADJP", "ADVP", "CONJP", "INTJ", "LST", "NP", "PP", "PRT", "SBAR", "UCP", "VP"}
+_MOSTLY = 0.9  # a column with this share of tags is meant to hold nothing else
 _SAMPLE = 1000  # sentences that decide the number of columns
 
 
@@ -28,24 +37,38 @@ class _Block(NamedTuple):
 
 def parse_conll(text: str, path: FilePath, bare_label: str = BARE_LABEL) -> list[Sentence]:
     blocks = list(_blocks(text))
+    names = declared[1].lower().split() if (declared := _COLUMNS.match(text.lstrip())) else []
     if blocks and _HEADER.fullmatch(blocks[0].lines[0]):
+        names = _fields(blocks[0].lines[0].lower())
         del blocks[0].lines[0], blocks[0].numbers[0]
         blocks = [block for block in blocks if block.lines]
     if not blocks:
         return []
+    if _UNIVERSAL.fullmatch(blocks[0].lines[0]) and not parse_tag(_fields(blocks[0].lines[0])[-1]):
+        raise InputError("this is CoNLL-U, which has no spans: add a last column of tags", path)
     widths = Counter(len(_fields(line)) for block in blocks[:_SAMPLE] for line in block.lines)
     width = max(2, max(widths, key=lambda count: (widths[count], -count)))
-    tables = [_columns(block, width, path) for block in blocks]
-    numbered = width > 2 and all(map(_counts_tokens, (table[0] for table in tables)))
-    tagged = _tag_columns(tables, range(width - 1, numbered, -1), path)
-    sentences = []
-    for block, table in zip(blocks, tables, strict=True):
+    rows = [row for block in blocks for row in _rows(block, width, path)]
+    columns = list(zip(*rows, strict=True))
+    token = _token_column(columns, names)
+    numbers = [number for block in blocks for number in block.numbers]
+    tagged = {
+        column: tags
+        for column in range(token + 1, width)
+        if (tags := _tags(columns[column], column == width - 1, numbers, path))
+    }
+    # Beside its words, CoNLL-U lists the contraction ("1-2") and the word left unsaid ("1.1").
+    extra = _EXTRA_ID.fullmatch if token and any(map(str.isdecimal, columns[0])) else None
+    remaining, sentences, layers = iter(rows), [], []
+    for block in blocks:
+        own = [row for row in islice(remaining, len(block.lines)) if not (extra and extra(row[0]))]
+        layers.append([spans_from_tags(tags[row[k]] for row in own) for k, tags in tagged.items()])
         spans = [
             TokenSpan(start, end, bare_label if label == BARE_LABEL else label)
-            for column, tags in tagged.items()
-            for start, end, label in spans_from_tags(map(tags.__getitem__, table[column]))
+            for start, end, label in _outermost(chain.from_iterable(layers[-1]))
         ]
-        sentences.append(Sentence(table[numbered], tuple(sorted(spans)), block.document))
+        sentences.append(Sentence(tuple(row[token] for row in own), tuple(spans), block.document))
+    _check_layers(layers, path)
     return sentences
 
 
@@ -81,16 +104,23 @@ def _is_comment(line: str) -> bool:
     return parse_tag(_fields(line)[-1]) is None or _METADATA.match(line) is not None
 
 
+def _as_tag(field: str) -> Tag | None:
+    return parse_tag("O" if field == "_" else field)
+
+
 def _fields(line: str) -> list[str]:
-    if "\t" not in line:
-        return line.split()
-    return [field.strip() for field in line.split("\t")] if " " in line else line.split("\t")
+    if "\t" in line:
+        return [field.strip() for field in line.split("\t")] if " " in line else line.split("\t")
+    fields = line.split()
+    if not _as_tag(fields[-1]) and (spaced := _SPACED_LABEL.fullmatch(line)):
+        return [*spaced[1].split(), spaced[2]]
+    return fields
 
 
-def _columns(block: _Block, width: int, path: FilePath) -> list[tuple[str, ...]]:
+def _rows(block: _Block, width: int, path: FilePath) -> list[list[str]]:
     rows = list(map(_fields, block.lines))
     for number, line, row in zip(block.numbers, block.lines, rows, strict=True):
-        if len(row) < 2 or parse_tag(row[-1]) is None:
+        if len(row) < 2 or not _as_tag(row[-1]):
             cause = "expected a token and, last on the line, a tag such as O, B, I or B-LABEL"
             raise InputError(f"{cause}, not {line!r:.60}", path, number)
         if len(row) < width or (len(row) > width and "\t" in line):
@@ -98,31 +128,55 @@ def _columns(block: _Block, width: int, path: FilePath) -> list[tuple[str, ...]]
             raise InputError(cause, path, number)
         if len(row) > width:  # the token holds a space
             row[: 1 - width] = [" ".join(row[: 1 - width])]
-    return list(zip(*rows, strict=True))
+    return rows
 
 
-def _counts_tokens(column: tuple[str, ...]) -> bool:
-    return any(column == tuple(map(str, range(first, first + len(column)))) for first in (1, 0))
+def _token_column(columns: list[tuple[str, ...]], names: list[str]) -> int:
+    """The one so named, or else the first that is not an id, whose every value has a digit."""
+    named = (k for k, name in enumerate(names) if name.removesuffix("s") in _TOKEN_NAMES)
+    wordy = (k for k, column in enumerate(columns) if not all(map(_DIGIT.search, column)))
+    found = next(chain(named, wordy), 0)
+    is_tags = found >= len(columns) - 1 or all(map(_TYPED_OR_O.match, columns[found]))
+    return 0 if is_tags else found
 
 
-def _tag_columns(
-    tables: list[list[tuple[str, ...]]], candidates: range, path: FilePath
-) -> dict[int, dict[str, Tag]]:
-    """The last column and those before it that hold one label each, with their distinct tags.
+def _tags(
+    column: tuple[str, ...], last: bool, numbers: list[int], path: FilePath
+) -> dict[str, Tag] | None:
+    """A column's distinct tags, unless it holds parts of speech, syntactic chunks or the like."""
+    counts = Counter(column)
+    tags = {s: tag for s in counts if (tag := _as_tag(s))}
+    labels = {label for _, label in tags.values() if label}
+    if not last and (labels <= _CHUNKS or counts.total() * _MOSTLY > sum(counts[s] for s in tags)):
+        return None
+    if len(tags) < len(counts):
+        if labels == {BARE_LABEL} and "O" not in counts:  # lemmas or features, nearly all unset
+            return None
+        index = next(k for k, spelling in enumerate(column) if spelling not in tags)
+        cause = f"expected a tag, as elsewhere in its column, not {column[index]!r:.40}"
+        raise InputError(cause, path, numbers[index])
+    return tags
 
-    That reads a column per label, and passes over parts of speech and syntactic chunks.
-    """
-    found: dict[int, dict[str, Tag]] = {}
-    seen: set[str] = set()
-    for column in candidates:
-        spellings = {spelling for table in tables for spelling in table[column]}
-        tags = {spelling: tag for spelling in spellings if (tag := parse_tag(spelling))}
-        labels = {label for _, label in tags.values() if label}
-        if found and (len(tags) < len(spellings) or len(labels) > 1):
-            break
-        if labels & seen:
+
+def _outermost(spans: Iterable[TokenSpan]) -> list[TokenSpan]:
+    """In order, without those that lie inside another of their label."""
+    ends: dict[str, int] = {}
+    kept = []
+    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+        if span.end > ends.get(span.label, 0):
+            ends[span.label] = span.end
+            kept.append(span)
+    return sorted(kept)
+
+
+def _check_layers(layers: list[list[list[TokenSpan]]], path: FilePath) -> None:
+    """Columns may nest spans. Bare tags in two, or gold tags beside predicted ones, cannot mix."""
+    columns = [
+        {(sentence, span) for sentence, spans in enumerate(column) for span in spans}
+        for column in zip(*layers, strict=True)
+    ]
+    for pair in combinations(columns, 2):
+        bare = all(any(span.label == BARE_LABEL for _, span in own) for own in pair)
+        if bare or 2 * len(pair[0] & pair[1]) > min(map(len, pair)):
             cause = "two columns hold tags of the same label: keep one, or write B-NAME and I-NAME"
             raise InputError(f"{cause} with another name in each", path)
-        found[column] = tags
-        seen |= labels
-    return found

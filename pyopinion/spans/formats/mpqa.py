@@ -19,16 +19,18 @@ class Fold(NamedTuple):
 
 
 class Mpqa:
-    def __init__(self, folder: FilePath) -> None:
-        self.folder = Path(folder)
+    def __init__(self, folder: FilePath, encoding: str | None = None) -> None:
+        self.folder, self.encoding = Path(folder), encoding
         dse_path, ese_path, index_path = (
             self.folder / name for name in ("dse.txt", "ese.txt", "sentenceid.txt")
         )
         if not dse_path.exists():
-            raise InputError("a folder must hold MPQA, and this one has no dse.txt", folder)
-        dse = parse_conll(read_text(dse_path), dse_path, "DSE")
-        ese = parse_conll(read_text(ese_path), ese_path, "ESE")
-        documents = _last_fields(index_path)
+            raise InputError(
+                "a folder must hold brat's .ann files or MPQA, and has no dse.txt", folder
+            )
+        dse = parse_conll(read_text(dse_path, encoding), dse_path, "DSE")
+        ese = parse_conll(read_text(ese_path, encoding), ese_path, "ESE")
+        documents = _last_fields(index_path, encoding)
         if [sentence.tokens for sentence in dse] != [sentence.tokens for sentence in ese]:
             raise InputError("dse.txt and ese.txt do not hold the same sentences", folder)
         if len(documents) != len(dse):
@@ -45,7 +47,7 @@ class Mpqa:
             given = "" if number is None else f", not {number}"
             raise InputError(f"an MPQA folder needs a --fold from 0 to {FOLDS - 1}{given}")
         train, test, listed = (
-            set(_last_fields(self.folder / "datasplit" / name))
+            set(_last_fields(self.folder / "datasplit" / name, self.encoding))
             for name in (
                 f"filelist_train{number}",
                 f"filelist_test{number}",
@@ -56,5 +58,5 @@ class Mpqa:
         return Fold(*([s for s in self.sentences if s.document in split] for split in splits))
 
 
-def _last_fields(path: Path) -> list[str]:
-    return [line.split()[-1] for line in read_text(path).split("\n") if line.strip()]
+def _last_fields(path: Path, encoding: str | None) -> list[str]:
+    return [line.split()[-1] for line in read_text(path, encoding).split("\n") if line.strip()]

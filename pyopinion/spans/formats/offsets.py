@@ -1,127 +1,131 @@
-"""JSON records with character offsets: annotation tools' exports, and SemEval-2022 task 10."""
+"""JSON records: texts with character offsets, as annotation tools export them, or tagged tokens."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pyopinion.errors import FilePath, InputError
 from pyopinion.io.files import json_objects, parse_json
-from pyopinion.spans.tags import BARE_LABEL
-from pyopinion.spans.types import Span, TaggedText
+from pyopinion.spans.formats import label_studio
+from pyopinion.spans.formats.fields import Fields, fields_of, is_list, marks_of
+from pyopinion.spans.formats.marks import Marked, Place, note, reading, settle
+from pyopinion.spans.formats.semeval import read_link
+from pyopinion.spans.tags import parse_tag, spans_from_tags
+from pyopinion.spans.types import Example, Sentence
 
 _SPAN_KEYS = ("spans", "entities", "opinions", "annotations", "labels", "label")
+_TAG_KEYS = ("ner_tags", "tags", "labels", "ner", "label")
 _DOCUMENT_KEYS = ("document", "doc_id", "document_id")
-_SEMEVAL_OFFSETS = re.compile(r"([0-9]{1,12}):([0-9]{1,12})")
 
 
-def parse_records(text: str, path: FilePath) -> list[TaggedText]:
-    """A JSON array or JSON lines. Records that Prodigy marks as not accepted are left out."""
-    is_array = text.lstrip().startswith("[")
-    if is_array:
-        records = list(enumerate(parse_json(text, path), 1))
+def parse_records(text: str, path: FilePath) -> list[Example]:
+    """A JSON array or JSON lines."""
+    records: list[tuple[Place, Any]]
+    if text.lstrip().startswith("["):
+        records = [(f"record {n}", record) for n, record in enumerate(parse_json(text, path), 1)]
+    elif text.lstrip().partition("\n")[0].strip() == "{":  # one object, on many lines
+        records = [(None, parse_json(text, path))]
     else:
         records = list(json_objects(enumerate(text.split("\n"), 1), path))
-    texts, annotated = [], False
-    for number, record in records:
-        try:
-            fields = _fields(record)
-            annotated |= any(isinstance(fields.get(key), list) for key in _SPAN_KEYS)
-            if fields.get("answer") not in ("reject", "ignore"):
-                texts.append(from_record(fields))
-        except InputError as error:
-            if is_array:
-                raise InputError(f"record {number}: {error.cause}", path) from None
-            raise InputError(error.cause, path, number) from None
-    if texts and not annotated:
+    examples = from_records(records, path)
+    if not any(example.spans for example in examples) and not any(
+        is_list(fields_of(record).get(key)) or "annotation_id" in record
+        for _, record in records
+        for key in _SPAN_KEYS + _TAG_KEYS
+    ):
         raise InputError(f"no record has a list named {' or '.join(_SPAN_KEYS)}", path)
-    return texts
+    return examples
 
 
-def from_record(record: Mapping[str, Any]) -> TaggedText:
-    fields = _fields(record)
-    data = fields.get("data")  # Label Studio nests the text
-    text = fields.get("text", _fields(data).get("text") if isinstance(data, Mapping) else data)
+def from_records(records: Iterable[tuple[Place, Any]], path: FilePath | None) -> list[Example]:
+    """What Prodigy marks as not accepted, and what nobody labelled in Label Studio, is left out."""
+    found: list[Sentence | Marked] = []
+    tasks: dict[int, label_studio.Task] = {}  # by their place in `found`
+    left_out = 0
+    for place, record in records:
+        with reading(path, place):
+            if isinstance(record, Sentence):
+                found.append(record)
+            elif (fields := fields_of(record)).get("answer") in ("reject", "ignore"):
+                left_out += 1
+            elif not label_studio.is_task(fields):
+                found.append(_record(fields, place))
+            elif task := label_studio.read_task(fields):
+                tasks[len(found)] = task
+                found.append(Marked("", [], place, _document(fields)))
+            else:
+                left_out += 1
+    if left_out:
+        note(f"{left_out:,} skipped, rejected or unlabelled tasks are left out", path)
+    if tasks:
+        found = list(_with_tasks(found, tasks, path))
+    settled = iter(settle([own for own in found if isinstance(own, Marked)], path))
+    return [next(settled) if isinstance(own, Marked) else own for own in found]
+
+
+def _with_tasks(
+    found: list[Sentence | Marked], tasks: dict[int, label_studio.Task], path: FilePath | None
+) -> Iterable[Sentence | Marked]:
+    """A task gives a text for each field that the project labels."""
+    field_of = label_studio.text_fields(list(tasks.values()))
+    for index, own in enumerate(found):
+        if index not in tasks or isinstance(own, Sentence):
+            yield own
+            continue
+        texts, marks = tasks[index]
+        for field in dict.fromkeys(field_of.values()):
+            on_it = [mark for name in marks if field_of[name] == field for mark in marks[name]]
+            if field in texts:
+                yield Marked(texts[field], on_it, own.place, own.document)
+            elif on_it:
+                with reading(path, own.place):
+                    raise InputError(f"expected a string named {field!r}, as in the other tasks")
+
+
+def _record(fields: Fields, place: Place) -> Sentence | Marked:
+    tokens = fields.get("tokens", fields.get("words"))
+    tags = next((fields[key] for key in _TAG_KEYS if is_list(fields.get(key))), None)
+    if (
+        is_list(tokens)
+        and tags is not None
+        and all(isinstance(t, str | int) for t in [*tags, *tokens])
+    ):
+        return tagged_sentence(tokens, tags, _document(fields))
+    data = fields.get("data")
+    text = fields.get("text", fields_of(data).get("text") if isinstance(data, Mapping) else data)
     if not isinstance(text, str):
-        raise InputError('expected a string named "text"')
-    key = next((key for key in _SPAN_KEYS if fields.get(key) and _is_list(fields[key])), None)
+        raise InputError('expected a string named "text", or lists named "tokens" and "ner_tags"')
+    key = next((key for key in _SPAN_KEYS if fields.get(key) and is_list(fields[key])), None)
     if key is None and any(fields.get(name) for name in ("spans", "entities", "opinions")):
         raise InputError("the spans must be a list")
-    items = fields[key] if key else []
-    document = next((fields[k] for k in _DOCUMENT_KEYS if fields.get(k) is not None), None)
-    if document is None and "sent_id" in fields:  # SemEval: the document, then a number
-        document = re.sub(r"[-_]\d+$", "", str(fields["sent_id"]))
-    if key == "opinions":
-        items = [item for opinion in items for item in _semeval_spans(_fields(opinion))]
-    elif key == "annotations" and isinstance(items[0], Mapping) and "result" in items[0]:
-        results = map(_fields, _list(items[0]["result"]))  # Label Studio's first annotator
-        items = [result.get("value") for result in results if result.get("type") == "labels"]
-    spans = {span for item in items for span in _spans(item, text)}
-    return TaggedText(text, tuple(sorted(spans)), None if document is None else str(document))
+    marks = [] if key in (None, "opinions") else [m for i in fields[key] for m in marks_of(i)]
+    links = None
+    if is_list(fields.get("opinions")):
+        links = [read_link(fields_of(opinion)) for opinion in fields["opinions"]]
+        marks += [mark for link in links for mark in link.expression + link.target + link.holder]
+    name = None if fields.get("sent_id") is None else str(fields["sent_id"])
+    return Marked(text, marks, place, _document(fields), links, name)
 
 
-def _fields(record: object) -> dict[str, Any]:
-    if not isinstance(record, Mapping):
-        raise InputError(f"expected an object with named fields, not {record!r:.60}")
-    return {str(key).strip().lower(): value for key, value in record.items()}
+def _document(fields: Fields) -> str | None:
+    document = next((fields[key] for key in _DOCUMENT_KEYS if fields.get(key) is not None), None)
+    if document is None and fields.get("sent_id") is not None:  # SemEval: document, then a number
+        return re.sub(r"[-_]\d+$", "", str(fields["sent_id"]))
+    return None if document is None else str(document)
 
 
-def _is_list(value: object) -> bool:
-    return isinstance(value, list | tuple)
-
-
-def _list(value: Any) -> list[Any]:
-    if not _is_list(value):
-        raise InputError(f"expected a list, not {value!r:.60}")
-    return list(value)
-
-
-def _semeval_spans(opinion: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """Each piece of a discontinuous expression is a span of its own."""
-    if "polar_expression" not in opinion:
-        raise InputError('an opinion needs a "Polar_expression"')
-    polarity = str(opinion.get("polarity") or "Expression").capitalize()
-    for role, label in (("polar_expression", polarity), ("target", "Target"), ("source", "Holder")):
-        pair = _list(opinion.get(role) or [[], []])
-        if len(pair) != 2 or len(_list(pair[0])) != len(_list(pair[1])):
-            raise InputError(f"{role} must be a list of texts and a list of as many offsets")
-        for text, offsets in zip(*pair, strict=True):
-            match = _SEMEVAL_OFFSETS.fullmatch(str(offsets))
-            if match is None:
-                raise InputError(f'expected offsets such as "4:9", not {offsets!r:.40}')
-            yield {"start": int(match[1]), "end": int(match[2]), "label": label, "text": text}
-
-
-def _spans(item: Any, text: str) -> Iterator[Span]:
-    if isinstance(item, Span):
-        item = item._asdict()
-    elif _is_list(item) and len(item) in (2, 3):
-        item = dict(zip(("start", "end", "label"), item, strict=False))
-    elif not isinstance(item, Mapping):
-        raise InputError(f"expected a span with a start, an end and a label, not {item!r:.60}")
-    fields = _fields(item)
-    start, end = (_offset(fields, name) for name in ("start", "end"))
-    if not 0 <= start < end <= len(text) or text[start:end].isspace():
-        cause = f"the span {start}:{end} is empty or outside the text's {len(text)} characters"
-        raise InputError(cause)
-    stated = fields.get("text")
-    if isinstance(stated, str) and stated.split() != text[start:end].split():
-        raise InputError(
-            f"the text at {start}:{end} is {text[start:end]!r:.60}, not {stated!r:.60}:"
-            " offsets must count Unicode characters from 0, and leave out the end"
-        )
-    labels = next(
-        (fields[k] for k in ("label", "labels", "type", "tag") if k in fields), BARE_LABEL
-    )
-    for label in labels if _is_list(labels) else [labels]:
-        if not isinstance(label, str | int) or not str(label).strip():
-            raise InputError(f"the span {start}:{end} has {label!r:.40} for a label")
-        yield Span(start, end, text[start:end], str(label).strip())
-
-
-def _offset(fields: dict[str, Any], name: str) -> int:
-    """Data frames write whole numbers as 4.0, and some tools as "4"."""
-    value = fields.get(name, fields.get(f"{name}_offset"))
-    match = re.fullmatch(r"\s*(-?[0-9]{1,12})(\.0*)?\s*", str(value))
-    if match is None:
-        raise InputError(f"a span's {name} must be a whole number, not {value!r:.40}")
-    return int(match[1])
+def tagged_sentence(
+    tokens: Sequence[Any], spellings: Sequence[object], document: str | None = None
+) -> Sentence:
+    if len(tokens) != len(spellings):
+        raise InputError(f"there are {len(tokens)} tokens and {len(spellings)} tags")
+    if not all(isinstance(token, str) for token in tokens):
+        raise InputError("the tokens must be a list of strings")
+    tags = []
+    for spelling in spellings:
+        if (tag := parse_tag(str(spelling))) is None:
+            cause = f"expected a tag such as O, B, I or B-LABEL, not {spelling!r:.40}"
+            cure = ": write each tag's name, as ClassLabel.int2str gives it"
+            raise InputError(cause + cure * isinstance(spelling, int))
+        tags.append(tag)
+    return Sentence(tuple(tokens), tuple(spans_from_tags(tags)), document)
