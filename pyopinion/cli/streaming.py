@@ -19,7 +19,7 @@ def write_predictions(
 ) -> None:
     """Write a prediction for each row, in order."""
     explain = explain or form == "html"
-    name = "standard input" if table.path == STDIN else Path(table.path).name
+    name = "standard input" if table.path == STDIN else Path(table.path or "table").name
     records = _records(model, table, out, explain)
     write_records(records, model.renderer(explain), out, form, name, table.columns)
 

@@ -16,7 +16,7 @@ def parse_absa(content: str, path: FilePath) -> list[Marked]:
     if root.find(".//sentence/text") is None:
         kind = "UIMA XMI" if root.tag.endswith("XMI") else "XML, but not SemEval-2014's"
         raise InputError(f"this is {kind}: export it as CoNLL or as JSON lines", path)
-    texts = []
+    texts: list[Marked] = []
     for review in list(root.iter("Review")) or [root]:
         for sentence in review.iter("sentence"):
             place = f"sentence {sentence.get('id', len(texts) + 1)}"

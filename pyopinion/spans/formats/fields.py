@@ -1,8 +1,8 @@
 """The parts of a JSON record, checked."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeGuard
 
 from pyopinion.errors import InputError
 from pyopinion.spans.formats.marks import Mark
@@ -20,7 +20,7 @@ def fields_of(record: object) -> Fields:
     return {str(key).strip().lower(): value for key, value in record.items()}
 
 
-def is_list(value: object) -> bool:
+def is_list(value: object) -> TypeGuard[Sequence[Any]]:
     return isinstance(value, list | tuple)
 
 

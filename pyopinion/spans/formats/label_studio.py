@@ -31,7 +31,7 @@ def read_task(fields: Fields) -> Task | None:
             if _is_control(items):
                 marks[name] = [mark for item in items for mark in marks_of(item)]
         return _strings({k: v for k, v in fields.items() if k not in _BOOKKEEPING}), marks
-    annotations = map(fields_of, fields.get("annotations", fields.get("completions")))
+    annotations = map(fields_of, list_of(fields.get("annotations", fields.get("completions"))))
     done = [own for own in annotations if not own.get("was_cancelled") and not own.get("skipped")]
     if not done:
         return None
