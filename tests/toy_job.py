@@ -52,9 +52,9 @@ class ToyJob(Job):
 
 def train(out=None, settings=SETTINGS, job=ToyJob, run=None, **options):
     run = Run(out, device="cpu", **(run or {}))
-    run.start()
-    job = job(**options)
-    job.history = fit(job, settings, run)
+    with run.started():
+        job = job(**options)
+        job.history = fit(job, settings, run)
     return job
 
 

@@ -1,5 +1,6 @@
-"""Writing a file so that it is either whole or as it was."""
+"""Writing a file so that it is either whole or as it was, and by one process at a time."""
 
+import fcntl
 import os
 import tempfile
 from collections.abc import Iterator
@@ -43,3 +44,22 @@ def replacing(path: FilePath) -> Iterator[Path]:
         with scratch.open("rb") as written:
             os.fsync(written.fileno())
         scratch.replace(target)
+
+
+@contextmanager
+def locked(path: FilePath) -> Iterator[None]:
+    """Refuse if another run is writing `path`. The lock ends with its process, however it dies."""
+    check_writable(path)
+    lock = Path(f"{Path(path).resolve()}.lock")
+    with lock.open("ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            ours = os.fstat(file.fileno()).st_nlink > 0  # else its last owner has just removed it
+        except BlockingIOError:
+            ours = False
+        if not ours:
+            raise InputError("another run is writing it: wait, or choose another name", path)
+        try:
+            yield
+        finally:
+            lock.unlink(missing_ok=True)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from pyopinion.errors import FilePath, InputError
 from pyopinion.model import chunks
@@ -16,13 +17,12 @@ from pyopinion.ratings.labels import Labels, marks_no_number, number
 from pyopinion.text.ragged import Integers
 from pyopinion.text.tokens import tokenize
 from pyopinion.text.vocabulary import Vocabulary
+from pyopinion.training.split import held_out
 
 # A file or folder, or (text, label) pairs in which None and NaN mean missing.
 Reviews = FilePath | Iterable[tuple[str | None, str | float | None]]
 
 MAX_CLASSES = 1000
-_HELD_OUT_RUNS = 50
-_MAX_HELD_OUT = 10_000
 
 
 @dataclass(frozen=True)
@@ -88,23 +88,12 @@ class Corpus:
         note = f" (rows skipped: {' and '.join(skipped)})" if skipped else ""
         return f"{len(self.usable):,} reviews in {len(self.labels)} classes{note}"
 
-    def hold_out(self, random: np.random.Generator) -> tuple[Integers, Integers]:
-        """Split the usable documents into training and a tenth for dev.
-
-        Dev is runs of neighbours from all over the file. Files are often grouped by product, and
-        a dev set that shares products with training rewards remembering their names.
-        """
-        count = len(self.usable)
-        size = min(count // 10, _MAX_HELD_OUT)
-        runs = min(size, _HELD_OUT_RUNS)
-        held = np.zeros(count, bool)
-        for run in range(runs):
-            start = random.integers(
-                run * count // runs, (run + 1) * count // runs - size // runs + 1
-            )
-            held[start : start + size // runs] = True
-        classes = self.targets[self.usable]
-        held &= np.isin(classes, classes[~held])  # training sees every class
+    def hold_out(self, seed: int) -> tuple[Integers, Integers]:
+        """Training and dev. Texts that differ only in letter case or spacing are copies."""
+        ids, bounds = self.documents.ids, self.documents.token_edges
+        hashes = (xxh3_64_intdigest(ids[bounds[k] : bounds[k + 1]].data) >> 1 for k in self.usable)
+        contents = np.fromiter(hashes, np.int64)
+        held = held_out(contents, np.arange(len(contents)), self.targets[self.usable], seed)
         return self.usable[~held], self.usable[held]
 
 

@@ -43,14 +43,25 @@ def train(
     """Train on a file, a folder or (text, label) pairs. The options are the command's."""
     settings = _settings(recipe, encoder, composer, epochs)
     run = Run(out, seed, device, resume, plot, quiet)
-    place = run.start()
-    seen = Vocabulary()
-    corpora = [
-        Corpus.read(source, seen, grow=True, text=text, label=label)
-        for source in ([data] if dev is None else [data, dev])
-    ]
-    training, held_out = _splits(corpora, run)
+    with run.started() as place:
+        seen = Vocabulary()
+        corpora = [
+            Corpus.read(source, seen, grow=True, text=text, label=label)
+            for source in ([data] if dev is None else [data, dev])
+        ]
+        job = _job(corpora, seen, vectors, settings, run)
+        del seen
+        job.scorer.to(place)
+        batches = -(-len(job.training.chosen) // settings.batch_size)
+        fit(job, settings.length.fitted(settings.optimisation, batches), run)
+    return job.model
 
+
+def _job(
+    corpora: list[Corpus], seen: Vocabulary, vectors: FilePath | None, recipe: Recipe, run: Run
+) -> NetworkJob:
+    """Renumbers the corpora's words, from `seen` to the model's vocabulary."""
+    training, dev = _splits(corpora, run)
     vocabulary = words.frequent_words(
         seen, words.count_words(training.documents, training.chosen, len(seen))
     )
@@ -63,27 +74,20 @@ def train(
     def skip_gram() -> torch.Tensor:
         run.say(f"learning skip-gram vectors for {len(vocabulary) - 1:,} words")
         learned = words.skip_gram_vectors(
-            training.documents, training.chosen, counts, settings.vector_size, seed
+            training.documents, training.chosen, counts, recipe.vector_size, run.seed
         )
         return words.standardised(learned, counts)
 
     if matrix is None:
-        table = torch.zeros(len(vocabulary), settings.vector_size)
+        table = torch.zeros(len(vocabulary), recipe.vector_size)
     elif (share := counts[matrix.any(axis=1)].sum() / counts.sum()) > 0:
         run.say(f"the vectors cover {share:.1%} of the training tokens")
         table = words.standardised(matrix, counts)
     else:
         raise InputError("none of the training words has a vector here", vectors)
 
-    model = untrained(table, vocabulary, training, settings)
-    del matrix, table, seen
-    model.scorer.to(place)
-    job = NetworkJob(model, settings, training, held_out, run, None if vectors else skip_gram)
-    schedule = settings.length.fitted(
-        settings.optimisation, -(-len(training.chosen) // settings.batch_size)
-    )
-    fit(job, schedule, run)
-    return model
+    model = _untrained(table, vocabulary, training, recipe)
+    return NetworkJob(model, recipe, training, dev, run, None if vectors else skip_gram)
 
 
 def _settings(
@@ -115,23 +119,20 @@ def _splits(corpora: list[Corpus], run: Run) -> tuple[Split, Split]:
         cause = f"every review has the label {corpus.labels.names[0]!r}: training needs two or more"
         raise InputError(cause, corpus.path)
     if dev is corpus:
-        chosen, held_out = corpus.hold_out(np.random.default_rng(run.seed))
-        if len(held_out):
-            run.say(f"holding out {len(held_out):,} of them as dev")
-        else:
-            run.say("too few to hold any out: dev scores are of the training reviews")
-            held_out = chosen
+        chosen, held_out = corpus.hold_out(run.seed)
+        run.say_held_out(len(held_out), len(corpus.usable))
     else:
         dev.check_overlap(corpus.labels)
         run.say(f"dev: {dev.summary()}")
         chosen, held_out = corpus.usable, dev.usable
+    training = Split(corpus.documents, chosen, corpus.targets, corpus.labels)
     return (
-        Split(corpus.documents, chosen, corpus.targets, corpus.labels),
-        Split(dev.documents, held_out, dev.targets, dev.labels),
+        training,
+        Split(dev.documents, held_out, dev.targets, dev.labels) if len(held_out) else training,
     )
 
 
-def untrained(
+def _untrained(
     vectors: torch.Tensor, vocabulary: Vocabulary, training: Split, recipe: Recipe
 ) -> RatingClassifier:
     labels = training.labels

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import starmap
+from itertools import compress, starmap
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -22,11 +22,11 @@ from pyopinion.spans.formats.mpqa import Fold, Mpqa
 from pyopinion.spans.formats.offsets import from_records, parse_records, tagged_sentence
 from pyopinion.spans.tags import parse_tag
 from pyopinion.spans.types import Example, Sentence, TaggedText, TokenSpan
+from pyopinion.text.ragged import Integers
+from pyopinion.training.split import held_out
 
 Data = FilePath | Frame | Iterable[Example | Mapping[str, Any] | Sequence[Any]]
 """A corpus's path, or examples: (text, spans), (tokens, tags), JSON records or our own types."""
-
-_HELD_OUT_PARTS = 10
 
 
 def is_folder(data: object) -> TypeGuard[FilePath]:
@@ -125,17 +125,23 @@ def partition(examples: Sequence[Example], parts: int, seed: int) -> list[int]:
 
 
 def hold_out(examples: Sequence[Example], seed: int) -> tuple[list[Example], list[Example]]:
-    """Train and dev. Dev is about a tenth: of the documents or, if they are few, the examples."""
-    parts = partition(examples, _HELD_OUT_PARTS, seed)
-    if len(set(parts)) < _HELD_OUT_PARTS:
-        parts = (np.random.default_rng(seed).permutation(len(examples)) % _HELD_OUT_PARTS).tolist()
+    """Training and dev, which is empty where the distinct examples are too few."""
     if len(examples) < 2:
         raise InputError(
             "there is only one example, so none can be held out for dev."
             " In a CoNLL file, a blank line must follow each sentence"
         )
-    # A part without spans could not tell one epoch from another.
-    annotated = {part for part, example in zip(parts, examples, strict=True) if example.spans}
-    held = min(annotated) if len(annotated) > 1 else min(set(parts) - annotated)
-    train = [example for part, example in zip(parts, examples, strict=True) if part != held]
-    return train, [example for part, example in zip(parts, examples, strict=True) if part == held]
+    contents = ["".join("".join(_content(example)).casefold().split()) for example in examples]
+    documents = [
+        content if example.document is None else (example.document,)
+        for example, content in zip(examples, contents, strict=True)
+    ]
+    labelled = np.repeat(np.arange(len(examples)), [len(example.spans) for example in examples])
+    labels = _numbered(span.label for example in examples for span in example.spans)
+    held = held_out(_numbered(contents), labelled, labels, seed, _numbered(documents), at_least=1)
+    return list(compress(examples, ~held)), list(compress(examples, held))
+
+
+def _numbered(keys: Iterable[object]) -> Integers:
+    numbers: dict[object, int] = {}
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from pyopinion.errors import FilePath, InputError
-from pyopinion.io.atomic import check_writable, replacing
+from pyopinion.io.atomic import replacing
 from pyopinion.io.files import parse_json, read_text
 from pyopinion.spans.corpus import Data, digest, hold_out, is_folder, partition, read_corpus
 from pyopinion.spans.formats.mpqa import FOLDS, Fold, Mpqa
@@ -92,32 +92,33 @@ def cross_validate(
     chosen = choose_recipe(recipe, changes)
     run = Run(seed=seed, device=device, quiet=quiet)
     place = run.start()
-    if out is not None:
-        check_writable(out)
-    given_dev = [] if dev is None else read_corpus(dev)
-    examples, make_fold = _folds(data, given_dev, folds)
-    numbers = list(range(folds) if only is None else only)
-    if not numbers or not set(numbers) <= set(range(folds)):
-        raise InputError(f"the folds to run must be from 0 to {folds - 1}, not {numbers}")
-    settings = {
-        "data": digest(examples),
-        "folds": folds,
-        "dev": digest(given_dev),
-        "vectors": vectors
-        and f"{Path(vectors).name}, {Path(vectors).stat().st_size} bytes, first {max_vectors}",
-        "encoder": encoder,
-        "seed": seed,
-        "recipe": asdict(chosen),
-    }
-    result = _so_far(out, settings)
-    if remaining := [number for number in dict.fromkeys(numbers) if number not in result.folds]:
-        trainer = Trainer([*examples, *given_dev], vectors, max_vectors, encoder, run, place)
-        for number in remaining:
-            run.say(f"fold {number}")
-            fold = make_fold(number)
-            result.folds[number] = trainer.train(fold.train, fold.dev, chosen).evaluate(fold.test)
-            if out is not None and processes.rank() == 0:
-                result.write(out)
+    with processes.owning(out):
+        given_dev = [] if dev is None else read_corpus(dev)
+        examples, make_fold = _folds(data, given_dev, folds)
+        numbers = list(range(folds) if only is None else only)
+        if not numbers or not set(numbers) <= set(range(folds)):
+            raise InputError(f"the folds to run must be from 0 to {folds - 1}, not {numbers}")
+        settings = {
+            "data": digest(examples),
+            "folds": folds,
+            "dev": digest(given_dev),
+            "vectors": vectors
+            and f"{Path(vectors).name}, {Path(vectors).stat().st_size} bytes, first {max_vectors}",
+            "encoder": encoder,
+            "seed": seed,
+            "recipe": asdict(chosen),
+        }
+        result = _so_far(out, settings)
+        if remaining := [number for number in dict.fromkeys(numbers) if number not in result.folds]:
+            trainer = Trainer([*examples, *given_dev], vectors, max_vectors, encoder, run, place)
+            for number in remaining:
+                run.say(f"fold {number}")
+                fold = make_fold(number)
+                result.folds[number] = trainer.train(fold.train, fold.dev, chosen).evaluate(
+                    fold.test
+                )
+                if out is not None and processes.rank() == 0:
+                    result.write(out)
     return result
 
 
@@ -139,7 +140,8 @@ def _folds(
     def make_fold(number: int) -> Fold:
         test = [example for part, example in zip(parts, examples, strict=True) if part == number]
         rest = [example for part, example in zip(parts, examples, strict=True) if part != number]
-        return Fold(rest, dev, test) if dev else Fold(*hold_out(rest, _SPLIT_SEED), test)
+        train, held = (rest, dev) if dev else hold_out(rest, _SPLIT_SEED)
+        return Fold(train, held or train, test)
 
     return examples, make_fold
 

@@ -40,18 +40,18 @@ def train(
     """Train on a corpus file, an MPQA folder or a list of examples, as `pyopinion train spans`."""
     settings = choose_recipe(recipe, changes)
     run = Run(out, seed, device, resume, plot, quiet)
-    place = run.start()
-    held: Sequence[Example] | None = None if dev is None else read_corpus(dev)
-    if is_folder(data):
-        examples, own_dev, _ = Mpqa(data).fold(fold)
-        held = held or own_dev
-    else:
-        examples = read_corpus(data, fold)
-    if held is None:
-        examples, held = hold_out(examples, seed)
-        run.say(f"holding out {len(held):,} of {len(examples) + len(held):,} examples for dev")
-    trainer = Trainer([*examples, *held], vectors, max_vectors, encoder, run, place)
-    return trainer.train(examples, held, settings)
+    with run.started() as place:
+        held: Sequence[Example] | None = None if dev is None else read_corpus(dev)
+        if is_folder(data):
+            examples, own_dev, _ = Mpqa(data).fold(fold)
+            held = held or own_dev
+        else:
+            examples = read_corpus(data, fold)
+        if held is None:
+            examples, held = hold_out(examples, seed)
+            run.say_held_out(len(held), len(examples) + len(held))
+        trainer = Trainer([*examples, *held], vectors, max_vectors, encoder, run, place)
+        return trainer.train(examples, held or examples, settings)
 
 
 class Trainer:

@@ -14,6 +14,10 @@ from pyopinion.io.model_file import ModelFile
 from pyopinion.training.curves import Epoch
 
 
+def state_path(out: FilePath) -> Path:
+    return Path(f"{Path(out)}.resume")
+
+
 class Checkpoint:
     """`state` is the run's live tensors; `identity` is what a resumed run must have in common."""
 
@@ -24,7 +28,7 @@ class Checkpoint:
         self._identity = json.loads(json.dumps(identity))  # as it will read back
         self._out = Path(out)
         self._beside = Path(f"{self._out}.unfinished")
-        self.path = Path(f"{self._out}.resume")
+        self.path = state_path(out)
         # A model from an earlier run stays until this run has finished.
         self.best_path = self._beside if has_content(out) else self._out
 

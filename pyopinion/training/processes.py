@@ -3,10 +3,14 @@
 import atexit
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 import torch
 import torch.distributed as dist
+
+from pyopinion.errors import FilePath
+from pyopinion.io.atomic import locked
 
 Value = TypeVar("Value")
 
@@ -26,6 +30,11 @@ def count() -> int:
 
 def rank() -> int:
     return dist.get_rank() if count() > 1 else 0
+
+
+def owning(out: FilePath | None) -> AbstractContextManager[None]:
+    """Lock `out` in the first process, which writes the files."""
+    return nullcontext() if out is None or rank() else locked(out)
 
 
 def from_first(value: Value) -> Value:

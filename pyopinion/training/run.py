@@ -1,6 +1,8 @@
 """Where and how a training run happens, whatever the task and recipe."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +11,7 @@ from pyopinion.errors import FilePath, InputError
 from pyopinion.io.atomic import check_writable, has_content
 from pyopinion.io.model_file import is_model_file
 from pyopinion.training import processes
+from pyopinion.training.checkpoint import state_path
 from pyopinion.training.curves import check_plot
 from pyopinion.training.devices import pick_device
 
@@ -41,10 +44,32 @@ class Run:
         torch.manual_seed(self.seed)
         return device
 
+    @contextmanager
+    def started(self) -> Iterator[torch.device]:
+        """As `start`, and keep `out` and an interrupted run's state safe from other runs."""
+        device = self.start()
+        with processes.owning(self.out):
+            if (
+                self.out is not None
+                and not self.resume
+                and (state := state_path(self.out)).exists()
+            ):
+                cure = f"add --resume to continue it, or delete {state} to start again"
+                raise InputError(f"a run was interrupted here: {cure}", self.out)
+            yield device
+
     @property
     def speaks(self) -> bool:
         """Whether this process reports to stderr."""
         return not self.quiet and processes.rank() == 0
+
+    def say_held_out(self, held: int, total: int) -> None:
+        if held:
+            self.say(f"holding out {held:,} of the {total:,} examples as dev")
+        else:
+            self.say(
+                "too few distinct examples to hold any out: dev scores are of the training ones"
+            )
 
     def say(self, message: str) -> None:
         if self.speaks:

@@ -136,12 +136,12 @@ def test_pairs_are_checked():
         read([(5, "swapped")])
 
 
-@pytest.mark.parametrize("count", [2, 9, 10, 37, 999, 4000])
+@pytest.mark.parametrize("count", [2, 9, 10, 37, 990, 999, 4000])
 def test_hold_out_of_a_sorted_file(count):
-    corpus = read([("a", 2 * index // count) for index in range(count)])
-    training, dev = corpus.hold_out(np.random.default_rng(0))
+    corpus = read([(f"a{index}", 2 * index // count) for index in range(count)])
+    training, dev = corpus.hold_out(seed=0)
     assert sorted([*training, *dev]) == list(range(count))
-    assert count // 20 <= len(dev) <= count // 10
+    assert len(dev) == count // 10
     assert abs(2 * corpus.targets[dev].sum() - len(dev)) <= 2
 
 

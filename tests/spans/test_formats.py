@@ -204,7 +204,7 @@ def test_real_corpora(real_data):
 
 
 def test_splits_keep_documents_and_copies_together():
-    examples = [Sentence((str(k),), ((0, 1, "X"),), str(k // 3)) for k in range(90)]
+    examples = read_corpus(Sentence((str(k),), ((0, 1, "X"),), str(k // 3)) for k in range(90))
     train, dev = hold_out(examples, seed=1)
     assert len(dev) == 9
     assert not {s.document for s in train} & {s.document for s in dev}
@@ -214,7 +214,7 @@ def test_splits_keep_documents_and_copies_together():
 
 
 def test_the_only_annotated_example_is_not_held_out():
-    examples = [Sentence(("a",), ((0, 1, "X"),)), Sentence(("b",))]
+    examples = read_corpus([Sentence(("a",), ((0, 1, "X"),)), Sentence(("b",))])
     for seed in range(4):
         assert hold_out(examples, seed) == (examples[:1], examples[1:])
 

@@ -206,3 +206,24 @@ def test_two_processes_train_the_model_that_one_does(out):
     assert done.stderr.count("epoch 1 ") == 1
     alone = dict(train(dropout=0).network.state_dict())
     torch.testing.assert_close(ModelFile.read(out).tensors, alone, rtol=1e-5, atol=1e-5)
+
+
+def test_an_interrupted_run_is_not_overwritten(out, unbroken):
+    with pytest.raises(KeyboardInterrupt):
+        train(out, on_evaluate=interrupt_at(3))
+    before = {path: path.read_bytes() for path in out.parent.iterdir()}
+    with pytest.raises(InputError, match=r"add --resume .* or delete .*model\.resume"):
+        train(out)
+    assert {path: path.read_bytes() for path in out.parent.iterdir()} == before
+    out.with_suffix(".resume").unlink()
+    train(out)
+    assert out.read_bytes() == unbroken
+
+
+def test_a_second_run_is_refused_while_the_first_lives(out, unbroken):
+    def second_run(epoch):
+        with pytest.raises(InputError, match="another run is writing it"):
+            train(out, run={"resume": True})
+
+    train(out, on_evaluate=second_run)
+    assert out.read_bytes() == unbroken
