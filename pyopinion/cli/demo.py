@@ -17,7 +17,7 @@ from pyopinion.cli.main import main
 
 _TASKS = {
     "spans": "Opinion expressions (DSE: a stated attitude; ESE: wording that implies one)",
-    "ratings": "Review ratings, with each sentence's push up or down",
+    "ratings": "Review ratings, with each sentence's own polarity",
 }
 
 

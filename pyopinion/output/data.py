@@ -20,6 +20,13 @@ def json_lines(records: Iterable[Record], renderer: Renderer[Any]) -> Iterator[s
         yield json.dumps(renderer.json(record)) + "\n"
 
 
+def json_array(records: Iterable[Record], renderer: Renderer[Any]) -> Iterator[str]:
+    yield "["
+    for index, line in enumerate(json_lines(records, renderer)):
+        yield ("," if index else "") + "\n" + line.rstrip()
+    yield "\n]\n"
+
+
 def csv_lines(
     records: Iterable[Record], renderer: Renderer[Any], columns: Sequence[str]
 ) -> Iterator[str]:

@@ -27,6 +27,8 @@ def write_records(
             return
         case "jsonl":
             parts = data.json_lines(records, renderer)
+        case "json":
+            parts = data.json_array(records, renderer)
         case "csv":
             parts = data.csv_lines(records, renderer, columns)
         case "html":

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from pyopinion.text.ragged import Integers, cuts, edges, ranges
 
-PART_TOKENS = 200_000
+PART_TOKENS = 100_000
+PASSAGE_TOKENS = 50_000  # the network reads no more at once, which bounds its memory
 
 
 @dataclass(frozen=True)
@@ -40,20 +41,38 @@ class Documents:
         """Each document's place in `ids`."""
         return self.sentence_edges[self.count_edges]
 
+    @cached_property
+    def token_counts(self) -> Integers:
+        return np.diff(self.token_edges)
+
     def select(self, documents: Integers) -> Documents:
         counts = self.sentence_counts[documents]
-        return self.regroup(ranges(self.count_edges[documents], counts), counts)
+        lengths = self.sentence_lengths[ranges(self.count_edges[documents], counts)]
+        tokens = ranges(self.token_edges[documents], self.token_counts[documents])
+        return Documents(self.ids[tokens], lengths, counts)
 
-    def regroup(self, sentences: Integers, counts: Integers) -> Documents:
-        """New documents made of these sentences, `counts` of them in each."""
-        lengths = self.sentence_lengths[sentences]
-        return Documents(self.ids[ranges(self.sentence_edges[sentences], lengths)], lengths, counts)
+    def sentences(self) -> Documents:
+        """Each sentence as a document."""
+        return Documents(self.ids, self.sentence_lengths, np.ones_like(self.sentence_lengths))
+
+    def passages(self) -> tuple[Documents, Integers]:
+        """The text with long documents cut evenly between sentences, and into how many each."""
+        pieces = np.maximum(-(-self.token_counts // PASSAGE_TOKENS), 1)
+        if (pieces == 1).all():
+            return self, pieces
+        owners = np.repeat(np.arange(len(self)), pieces)
+        offsets = (
+            ranges(np.zeros_like(pieces), pieces) * self.token_counts[owners] // pieces[owners]
+        )
+        firsts = np.searchsorted(self.sentence_edges, self.token_edges[owners] + offsets)
+        counts = np.diff(firsts, append=len(self.sentence_lengths))
+        return Documents(self.ids, self.sentence_lengths, counts), pieces
 
     def parts(self, chosen: Integers | None = None) -> Iterator[tuple[Integers, Documents]]:
         """The chosen documents (default: all) in order, a bounded number of tokens at a time."""
         if chosen is None:
             chosen = np.arange(len(self))
-        for first, last in cuts(edges(np.diff(self.token_edges)[chosen]), PART_TOKENS):
+        for first, last in cuts(edges(self.token_counts[chosen]), PART_TOKENS):
             indices = chosen[first:last]
             whole = len(indices) == len(self) and bool((np.diff(indices) == 1).all())
             yield indices, self if whole else self.select(indices)

@@ -15,13 +15,14 @@ from torch.nn import functional
 from pyopinion import nn
 from pyopinion.nn.linear import linear
 from pyopinion.text.ragged import cuts, edges
+from pyopinion.training.devices import upload
 
 
 def pool(rows: Tensor, lengths: Tensor, mode: str = "mean", ids: Tensor | None = None) -> Tensor:
     """Reduce each run of `rows[ids]` (default: of `rows`) to one row. Empty runs give zeros."""
     if ids is None:
         ids = torch.arange(len(rows), device=rows.device)
-    starts = (lengths.cumsum(0) - lengths).to(ids)
+    starts = upload((lengths.cumsum(0) - lengths).to(ids.dtype), ids.device)
     return functional.embedding_bag(ids, rows, starts, mode=mode)
 
 
@@ -80,8 +81,8 @@ class ConvEncoder(torch.nn.Module):
         return _in_pieces(partial(self._encode, vectors), ids, lengths, self._PIECE_TOKENS)
 
     def _encode(self, vectors: Tensor | tuple[Tensor, ...], ids: Tensor, lengths: Tensor) -> Tensor:
-        lengths = lengths.to(ids.device)
-        width, distance, last = lengths.new_tensor(self._EDGES).T[:, :, None]
+        lengths = upload(lengths, ids.device)
+        width, distance, last = upload(torch.tensor(self._EDGES), ids.device).T[:, :, None]
         place = torch.where(
             last > 0, lengths.maximum(width) - 1 - distance, distance
         )  # [6, sentences]

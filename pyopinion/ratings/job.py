@@ -9,14 +9,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from pyopinion.io.model_file import ModelFile, checksum
-from pyopinion.ratings.documents import Documents
+from pyopinion.ratings.documents import PASSAGE_TOKENS, Documents
 from pyopinion.ratings.labels import Labels
 from pyopinion.ratings.metrics import RatingScores
 from pyopinion.ratings.model import RatingClassifier
 from pyopinion.ratings.ngrams import NgramModel
 from pyopinion.ratings.recipes import Recipe
-from pyopinion.text.ragged import Integers
+from pyopinion.text.ragged import Integers, cuts, edges
 from pyopinion.training.descent import minimise
+from pyopinion.training.devices import upload
 from pyopinion.training.job import Job, Objective
 from pyopinion.training.optimiser import Group, Optimisation
 from pyopinion.training.run import Run
@@ -44,7 +45,7 @@ class Split:
         return checksum({}, {str(index): torch.from_numpy(a) for index, a in enumerate(arrays)})
 
     def gold(self, examples: Integers, device: torch.device) -> Tensor:
-        return torch.from_numpy(self.targets[examples]).to(device)
+        return upload(self.targets[examples], device)
 
 
 class NgramObjective(Objective):
@@ -109,9 +110,18 @@ class NetworkJob(Job):
         return self.training.batches(self.recipe.batch_size, random)
 
     def loss(self, examples: Integers) -> Tensor:
-        logits = self.scorer.network(self.training.documents.select(examples))
+        documents = self.training.documents.select(examples)
+        passages, pieces = documents.passages()
+        if passages is not documents:  # a long document shows another passage in each epoch
+            drawn = torch.randint(2**31, pieces.shape).numpy() % pieces
+            documents = passages.select(edges(pieces)[:-1] + drawn)
+        logits = self.scorer.network(documents)
         gold = self.training.gold(examples, logits.device)
         return functional.cross_entropy(logits, gold, reduction="sum")
+
+    def parts(self, examples: Integers) -> list[Integers]:
+        tokens = self.training.documents.token_counts[examples].clip(max=PASSAGE_TOKENS)
+        return [examples[first:end] for first, end in cuts(edges(tokens), PASSAGE_TOKENS)]
 
     def divisor(self, batch: Integers) -> float:
         return 1 if self.recipe.summed_loss else len(batch)
@@ -125,7 +135,8 @@ class NetworkJob(Job):
         targets = dev.targets[dev.chosen]
         classes = labels.indices(dev.labels.names)[targets]
         known = np.flatnonzero(classes >= 0)
-        self.scorer.calibrate(evidence[torch.from_numpy(known)], classes[known])
+        if dev is not self.training:  # which would only teach it confidence
+            self.scorer.calibrate(evidence[torch.from_numpy(known)], classes[known])
         log_probabilities = self.scorer.combine(evidence).cpu().numpy()
         scores = RatingScores.of(np.exp(log_probabilities), labels, targets, dev.labels)
         return {

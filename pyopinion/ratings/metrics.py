@@ -20,9 +20,10 @@ class RatingScores:
     mse: float | None  # of the most probable rating
     expected_mse: float | None  # of the expected rating
     documents: int
-    skipped: int  # rows without a text or a label
     labels: tuple[str, ...]
     confusion: list[list[int]]
+    skipped: int = 0  # rows without a text or a label
+    unrated: int = 0  # texts without a word that the model knows
 
     @classmethod
     def of(
@@ -31,7 +32,6 @@ class RatingScores:
         model_labels: Labels,
         targets: Integers,
         gold_labels: Labels,
-        skipped: int = 0,
     ) -> RatingScores:
         """A gold class that the model lacks counts as wrong, at its own value."""
         labels = Labels.of(model_labels.names + gold_labels.names)
@@ -45,9 +45,7 @@ class RatingScores:
             mse = float(np.mean((values[predicted] - values[gold]) ** 2))
             expected_mse = float(np.mean((probabilities @ values[columns] - values[gold]) ** 2))
         accuracy = float(np.mean(predicted == gold))
-        return cls(
-            accuracy, mse, expected_mse, len(gold), skipped, labels.names, confusion.tolist()
-        )
+        return cls(accuracy, mse, expected_mse, len(gold), labels.names, confusion.tolist())
 
     @property
     def recall(self) -> dict[str, float]:
@@ -60,6 +58,7 @@ class RatingScores:
 
     def __str__(self) -> str:
         note = f" ({self.skipped:,} rows without text or label skipped)" if self.skipped else ""
+        note += f" ({self.unrated:,} with no known word not rated)" if self.unrated else ""
         lines = [f"documents  {self.documents:,}{note}", f"accuracy   {self.accuracy:.4f}"]
         if self.mse is not None:
             lines.append(

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
+from functools import cached_property
 from itertools import islice, repeat
 from typing import Self
 
@@ -9,11 +12,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from pyopinion.errors import InputError
 from pyopinion.io.model_file import ModelFile
 from pyopinion.model import Model
 from pyopinion.ratings.corpus import Corpus, Reviews
 from pyopinion.ratings.documents import Documents
-from pyopinion.ratings.explanation import sentence_effects
 from pyopinion.ratings.labels import Labels
 from pyopinion.ratings.metrics import RatingScores
 from pyopinion.ratings.network import RatingNetwork
@@ -25,6 +28,10 @@ from pyopinion.text.tokens import Tokens, tokenize
 from pyopinion.text.vocabulary import Vocabulary
 
 _DECIMALS = 7  # the networks compute in float32
+# The whole text's share in a sentence's effect. On OpeNER's hotel reviews, which label sentences,
+# it lifts the right signs of a film model from 80% to 84%; more would drown mixed reviews.
+_CONTEXT = 0.25
+_WORD = re.compile(r"[^\W_]|[:;]-?[()]|[\u2600-\u27bf\U0001f300-\U0001faff]")  # or a smiley
 
 
 class RatingClassifier(Model[Rating]):
@@ -40,17 +47,25 @@ class RatingClassifier(Model[Rating]):
         self._tokens_seen = 0
         self._projected: tuple[torch.Tensor, ...] | None = None
 
+    @property
+    def device(self) -> torch.device:
+        return self.scorer.bias.device
+
     def evaluate(
         self, reviews: Reviews, *, text: str | None = None, label: str | None = None
     ) -> RatingScores:
         """Score a file, a folder or (text, label) pairs. `text` and `label` name table columns."""
         corpus = Corpus.read(reviews, self.vocabulary, text=text, label=label)
         corpus.check_overlap(self._classes)
-        with torch.inference_mode():
-            probabilities = self._probabilities(corpus.documents)[corpus.usable]
+        probabilities, rated = self._probabilities(corpus.documents)
+        chosen = corpus.usable[rated[corpus.usable]]
+        if not len(chosen):
+            raise InputError("no text has a word that the model knows", corpus.path)
+        scores = RatingScores.of(
+            probabilities[chosen], self._classes, corpus.targets[chosen], corpus.labels
+        )
         skipped = len(corpus.documents) - len(corpus.usable)
-        targets = corpus.targets[corpus.usable]
-        return RatingScores.of(probabilities, self._classes, targets, corpus.labels, skipped)
+        return replace(scores, skipped=skipped, unrated=len(corpus.usable) - len(chosen))
 
     def renderer(self, explain: bool) -> RatingRenderer:
         return RatingRenderer(self._classes, explain)
@@ -58,7 +73,7 @@ class RatingClassifier(Model[Rating]):
     def predict_chunk(self, texts: list[str], explain: bool) -> list[Rating]:
         tokens = tokenize(texts, self.vocabulary)
         documents = Documents(tokens.ids, tokens.sentence_lengths, tokens.sentence_counts)
-        probabilities = self._probabilities(documents)
+        probabilities, rated = self._probabilities(documents)
         names, values = self.labels, self._classes.values
         best = probabilities.argmax(1)
         expected = (
@@ -69,20 +84,42 @@ class RatingClassifier(Model[Rating]):
         shares = iter(probabilities.round(_DECIMALS).ravel().tolist())  # each zip takes one row
         tables = map(dict, map(zip, repeat(names), repeat(shares)))
         ratings = list(map(Rating, map(names.__getitem__, best.tolist()), tables, expected))
+        for index in np.flatnonzero(~rated).tolist():
+            ratings[index].label = ratings[index].expected = None
         if explain:
-            worth = best[:, None] == np.arange(len(names)) if values is None else values
-            worth = np.broadcast_to(worth, probabilities.shape).astype(np.float64)
-            effects = sentence_effects(documents, self._probabilities, worth)
-            _attach(ratings, texts, tokens, documents, effects)
+            _attach(ratings, texts, tokens, documents, self._effects(documents, probabilities))
         return ratings
 
-    def _probabilities(self, documents: Documents) -> NDArray[np.float64]:
+    def _effects(self, documents: Documents, whole: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Rate each sentence alone, as if all classes were equally common."""
+        alone, rated = self._probabilities(documents.sentences())
+        owners = np.repeat(np.arange(len(documents)), documents.sentence_counts)
+        own, context = (_normalised(p / self.scorer.shares()) for p in (alone, whole))
+        lean = (1 - _CONTEXT) * own + _CONTEXT * context[owners] - 1 / len(self.labels)
+        if (values := self._classes.values) is None:
+            effects = lean[np.arange(len(lean)), whole.argmax(1)[owners]]
+        else:
+            effects = lean @ values
+        return np.where(rated, effects, 0.0)
+
+    @torch.inference_mode()
+    def _probabilities(self, documents: Documents) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+        """[documents, classes], and whether each document has a word that the model knows."""
         # Projecting every word pays only after a few times as many tokens as there are words.
         self._tokens_seen += len(documents.ids)
         if self._projected is None and self._tokens_seen > 2 * len(self.vocabulary):
             self._projected = self.scorer.network.project_vocabulary()
-        probabilities: NDArray[np.float64] = self.scorer(documents, self._projected)
-        return probabilities
+        probabilities = self.scorer(documents, self._projected)
+        filled = documents.token_counts > 0
+        rated = np.zeros(len(documents), bool)
+        words = self._is_word.take(documents.ids)
+        rated[filled] = np.logical_or.reduceat(words, documents.token_edges[:-1][filled])
+        probabilities[~rated] = self.scorer.shares()
+        return probabilities, rated
+
+    @cached_property
+    def _is_word(self) -> NDArray[np.bool_]:
+        return np.array([bool(_WORD.search(word)) for word in self.vocabulary.words()])
 
     def to_file(self) -> ModelFile:
         ngrams = self.scorer.ngrams
@@ -109,6 +146,11 @@ class RatingClassifier(Model[Rating]):
         scorer = Scorer(network, ngrams)
         scorer.load_state_dict(tensors, assign=True)
         return cls(scorer.to(device).eval(), vocabulary, classes)
+
+
+def _normalised(weights: NDArray[np.float64]) -> NDArray[np.float64]:
+    shares: NDArray[np.float64] = weights / weights.sum(1, keepdims=True)
+    return shares
 
 
 def _attach(

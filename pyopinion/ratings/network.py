@@ -9,6 +9,7 @@ from pyopinion.ratings.composers import Composer
 from pyopinion.ratings.documents import Documents
 from pyopinion.ratings.encoders import ENCODERS
 from pyopinion.text.vocabulary import UNKNOWN
+from pyopinion.training.devices import upload
 
 _MAX_PROJECTED_VALUES = 2**26  # 256 MB
 
@@ -65,7 +66,10 @@ class RatingNetwork(torch.nn.Module):
         if table is None:
             words, ids = self._distinct(ids)
             table = self.dropout(functional.embedding(words, self.vectors))
-        ids, lengths = ids.to(self.vectors.device), torch.from_numpy(documents.sentence_lengths)
+        ids, lengths = (
+            upload(ids, self.vectors.device),
+            torch.from_numpy(documents.sentence_lengths),
+        )
         sentences: Tensor = self.encoder(table, ids, lengths)
         return sentences
 
@@ -75,6 +79,4 @@ class RatingNetwork(torch.nn.Module):
         places[ids.numpy()] = 1
         words = np.flatnonzero(places != 0)
         places[words] = np.arange(len(words))
-        return torch.from_numpy(words).to(self.vectors.device), torch.from_numpy(
-            places[ids.numpy()]
-        )
+        return upload(words, self.vectors.device), torch.from_numpy(places[ids.numpy()])

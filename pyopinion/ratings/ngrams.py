@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from pyopinion.ratings.documents import Documents
 from pyopinion.text.ragged import Integers
+from pyopinion.training.devices import upload
 
 _MAX_BITS = 20
 _MAX_CELLS = 2**24  # buckets times classes
@@ -30,7 +31,7 @@ def buckets_of(documents: Documents, bits: int) -> tuple[Integers, Integers]:
     ids = documents.ids.view(np.uint32)
     words = _mixed(ids)
     pairs = _mixed(np.roll(words, 1) + ids)
-    token_counts = np.diff(documents.token_edges)
+    token_counts = documents.token_counts
     firsts = documents.token_edges[:-1][token_counts > 0]
     pairs[firsts] = words[firsts]  # a first word has no pair, and the repeat is dropped below
     # Keys of 32 bits sort twice as fast.
@@ -85,9 +86,7 @@ class NgramModel(torch.nn.Module):
 
     def forward(self, documents: Documents) -> Tensor:
         """Logits [documents, classes], to be added to the classes' log shares."""
-        buckets, edges = (
-            torch.from_numpy(a).to(self.weight.device) for a in buckets_of(documents, self.bits)
-        )
+        buckets, edges = (upload(a, self.weight.device) for a in buckets_of(documents, self.bits))
         values = self.importance.index_select(0, buckets)
         norms = torch.segment_reduce(values.square(), "sum", offsets=edges).sqrt().clamp(min=1e-12)
         sums = functional.embedding_bag(

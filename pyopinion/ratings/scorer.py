@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pyopinion.ratings.documents import Documents
+from pyopinion.ratings.encoders import pool
 from pyopinion.ratings.network import RatingNetwork
 from pyopinion.ratings.ngrams import NgramModel
 from pyopinion.text.ragged import Integers
@@ -14,7 +15,7 @@ _PRIOR_STRENGTH = 4.0  # keeps calibration sane on a dev set of a few documents
 
 
 class Scorer(torch.nn.Module):
-    """Softmax of a weighted sum of the members' logits and a bias. A blank text gets the prior."""
+    """Softmax of a weighted sum of the members' logits and a bias."""
 
     mixture: Tensor  # [members]
     bias: Tensor  # [classes]
@@ -31,7 +32,9 @@ class Scorer(torch.nn.Module):
 
     def evidence(self, documents: Documents, projected: tuple[Tensor, ...] | None = None) -> Tensor:
         """Each member's logits: [documents, classes, members]."""
-        members = [self.network(documents, projected)]
+        passages, pieces = documents.passages()
+        logits = torch.cat([self.network(part, projected) for _, part in passages.parts()])
+        members = [logits if passages is documents else pool(logits, torch.from_numpy(pieces))]
         if self.ngrams is not None:
             members.append(self.ngrams(documents) + self.log_prior)
         return torch.stack(members, 2)
@@ -45,11 +48,11 @@ class Scorer(torch.nn.Module):
     ) -> NDArray[np.float64]:
         """Probabilities [documents, classes], on the host."""
         parts = [self.combine(self.evidence(part, projected)) for _, part in documents.parts()]
-        probabilities = torch.cat(parts).exp().cpu().numpy()
-        probabilities[documents.sentence_counts == 0] = (
-            self.log_prior.double().softmax(0).cpu().numpy()
-        )
-        return probabilities
+        return torch.cat(parts).exp().cpu().numpy() if parts else np.zeros((0, len(self.bias)))
+
+    def shares(self) -> NDArray[np.float64]:
+        """Of the classes in training."""
+        return self.log_prior.double().softmax(0).cpu().numpy()
 
     def calibrate(self, evidence: Tensor, targets: Integers) -> None:
         """Choose the mixture and the bias under which these targets are most likely."""

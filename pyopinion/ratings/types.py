@@ -1,12 +1,12 @@
 """What the classifier returns."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 
 @dataclass(frozen=True, slots=True)
 class SentenceEffect:
-    """How far `text[start:end]` raised the expected rating, or the predicted name's probability."""
+    """The polarity of `text[start:end]` or, for named classes, its evidence for the predicted."""
 
     start: int
     end: int
@@ -16,17 +16,23 @@ class SentenceEffect:
 
 @dataclass(slots=True)
 class Rating:
-    """The most probable label. `expected` needs numeric labels, and `sentences` needs `explain`."""
+    """The most probable label. `expected` needs numeric labels, and `sentences` needs `explain`.
 
-    label: str
+    A text without a word that the model knows has no label, and the training shares.
+    """
+
+    label: str | None
     probabilities: dict[str, float]
     expected: float | None = None
     sentences: tuple[SentenceEffect, ...] | None = None
 
     def to_json(self) -> dict[str, Any]:
         record: dict[str, Any] = {"label": self.label, "probabilities": self.probabilities}
-        if self.expected is not None:
+        if self.expected is not None or self.label is None:
             record["expected"] = self.expected
         if self.sentences is not None:
-            record["sentences"] = [asdict(sentence) for sentence in self.sentences]
+            record["sentences"] = [
+                {"start": s.start, "end": s.end, "text": s.text, "effect": s.effect}
+                for s in self.sentences
+            ]
         return record

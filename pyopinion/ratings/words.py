@@ -1,5 +1,6 @@
 """Which words a model knows, and their first vectors."""
 
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -58,7 +59,12 @@ def skip_gram_vectors(
     documents: Documents, chosen: Integers, counts: Integers, size: int, seed: int
 ) -> NDArray[np.float32]:
     """A row for each id in `counts`, learned from the chosen documents or a sample of them."""
-    from gensim.models import Word2Vec
+    try:
+        from gensim.models import Word2Vec
+    except ImportError:
+        cause = "gensim is not installed, so the word vectors are random, which costs accuracy"
+        warnings.warn(f"{cause}: install it, or give --vectors", stacklevel=1)
+        return np.random.default_rng(seed).standard_normal((len(counts), size), np.float32)
 
     tokens = int(counts.sum())
     sample = chosen[:: 1 + tokens // _SKIP_GRAM_TOKENS]

@@ -51,12 +51,12 @@ class Descent:
         dense, sparse = self.optimiser.dense, self.optimiser.sparse
         total = self.parameters[0].new_zeros(())
         for index, batch in enumerate(batches):
-            if len(share := batch[rank::count]):
-                loss = self.objective.loss(share) / self.objective.divisor(batch)
-                torch.autograd.backward(loss)
-            else:
-                loss = torch.zeros_like(total)
-            total += processes.sum_gradients(dense, sparse, loss.detach())
+            share, loss = batch[rank::count], torch.zeros_like(total)
+            for part in self.objective.parts(share) if len(share) else ():
+                own = self.objective.loss(part) / self.objective.divisor(batch)
+                torch.autograd.backward(own)
+                loss += own.detach()
+            total += processes.sum_gradients(dense, sparse, loss)
             share_done = (number - 1 + index / len(batches)) / self.settings.epochs
             self.optimiser.step(self.settings.rate_at(updates, share_done))
             updates += 1

@@ -22,7 +22,11 @@ class Objective(ABC):
 
     @abstractmethod
     def loss(self, examples: Integers) -> torch.Tensor:
-        """The loss summed over these examples: a batch, or one process's share of it."""
+        """The loss summed over these examples: a batch, or a part of it."""
+
+    def parts(self, examples: Integers) -> Sequence[Integers]:
+        """The examples in groups whose backward pass fits in memory."""
+        return [examples]
 
     def divisor(self, batch: Integers) -> float:
         """What a whole batch's summed loss is divided by."""

@@ -1,6 +1,8 @@
 import csv
 import io
+import json
 import os
+import re
 from html.parser import HTMLParser
 from unittest.mock import patch
 
@@ -156,3 +158,25 @@ def test_markup_in_texts_labels_and_names_stays_text():
     rating = Record(MARKUP, [], Rating(MARKUP, {MARKUP: 1}))
     page = Page([rating], ratings_source((MARKUP,), MARKUP))
     assert (page.tags, page.paragraphs) == (Page([RATED], RATINGS).tags, [MARKUP])
+
+
+def test_an_unrated_text_has_empty_cells_and_its_own_count():
+    blank = Record("", [8, None], Rating(None, {"1": 0.25, "5": 0.75}, None, ()))
+    assert table([blank], RATINGS)[1] == ["8", *[""] * 7]
+    totals = written([RATED, blank], RATINGS, "html").partition("<aside>")[2]
+    assert "<b>5</b> × 1" in totals
+    assert "not rated × 1" in totals
+
+
+def test_shades_share_one_scale():
+    faint = Rating("5", {"1": 0.5, "5": 0.5}, 3.0, (SentenceEffect(0, 5, "Fine.", 0.1),))
+    page = written([RATED, Record("Fine.", [], faint)], RATINGS, "html").partition("</main>")[0]
+    assert re.findall(r"--strength:([\d.]+)", page) == ["0.75", "0.25", "0.05"]
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_json_is_one_array(count):
+    assert (
+        json.loads(written([RATED] * count, RATINGS, "json"))
+        == [RATED.prediction.to_json()] * count
+    )

@@ -43,14 +43,12 @@ def test_a_saved_model_predicts_the_same(model, tmp_path):
     )
 
 
-def test_an_effect_is_the_change_from_leaving_a_sentence_out(model):
+def test_effects_come_with_their_sentences(model):
     parts = ["Wonderful, I love it!", "terrible and useless.", "It is okay."]
     blank, rating = model.predict(["", "<br />".join(parts)], explain=True)
     assert blank.sentences == ()
     assert [sentence.text for sentence in rating.sentences] == parts
-    others = model.predict(" ".join(p for p in parts if p is not part) for part in parts)
     effects = [sentence.effect for sentence in rating.sentences]
-    np.testing.assert_allclose(effects, [rating.expected - r.expected for r in others], atol=1e-4)
     assert effects[0] > 0 > effects[1]
     record = json.loads(json.dumps(rating.to_json()))
     assert record["sentences"][1] == {
@@ -61,12 +59,24 @@ def test_an_effect_is_the_change_from_leaving_a_sentence_out(model):
     }
 
 
-def test_a_long_text_is_explained_by_passage(model):
-    passage = "It is okay. " * 29 + "Terrible, awful, useless. "
-    whole, alone = (
-        [s.effect for s in r.sentences] for r in model.predict([passage * 2, passage], explain=True)
+def test_an_effect_is_the_sentences_own_polarity(model):
+    texts = [*EXAMPLES, "We loved it. " * 50 + "Qwzx."]
+    praise, mixed, _, complaint, repeated = (
+        np.sign([s.effect for s in r.sentences]).tolist()
+        for r in model.predict(texts, explain=True)
     )
-    np.testing.assert_allclose(whole, alone * 2, atol=1e-4)
+    assert (praise, mixed[0], complaint[1]) == ([1, 1], 1, -1)
+    assert repeated == [1] * 50 + [0]  # saying it again does not make it neutral
+
+
+def test_a_text_without_a_known_word_gets_no_label(model, reviews):
+    texts = ["", " ", "qwzx.", "Это хорошо!", "...", "<br />"]
+    for rating in model.predict(texts, explain=True):
+        assert rating.label is rating.expected is rating.to_json()["label"] is None
+    scores = model.evaluate([*reviews, ("qwzx!", 3)])
+    assert (scores.documents, scores.unrated) == (len(reviews), 1)
+    with pytest.raises(InputError, match="no text has a word that the model knows"):
+        model.evaluate([("qwzx", 3)])
 
 
 def test_evaluate_agrees_with_predict(model, reviews):

@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,12 @@ import torch
 import pyopinion
 from pyopinion.cli.main import main
 from pyopinion.errors import InputError
-from pyopinion.ratings import train, words
+from pyopinion.ratings import RatingNetwork, documents, job, train, words
+from pyopinion.ratings.corpus import Corpus
 from pyopinion.ratings.demo import SAMPLE
 from pyopinion.ratings.formats import read_rows
 from pyopinion.ratings.job import NetworkJob, NgramObjective
+from pyopinion.text.vocabulary import Vocabulary
 
 CLOTHING = Path(__file__).parents[3] / "shared/data/clothing"
 
@@ -42,10 +45,10 @@ def test_resuming_gives_the_unbroken_runs_model(quick, reviews, tmp_path, monkey
     quick(reviews, out=tmp_path / "unbroken", epochs=3)
     out, loss = tmp_path / "broken", NetworkJob.loss
 
-    def interrupted(job, examples):
+    def interrupted(self, examples):
         if out.exists():
             raise KeyboardInterrupt
-        return loss(job, examples)
+        return loss(self, examples)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(NetworkJob, "loss", interrupted)
@@ -95,7 +98,7 @@ def test_the_papers_recipe_learns_real_reviews(quick):
 def test_a_dev_class_that_training_lacks_counts_as_wrong(quick):
     model = quick([("good", 2), ("bad", 1)] * 5, [("good", 2), ("best", 3)])
     assert model.labels == ("1", "2")
-    assert np.isfinite(model.predict(["best"])[0].expected)
+    assert np.isfinite(model.predict(["good, best"])[0].expected)
     assert torch.isfinite(model.scorer.mixture).all()
 
 
@@ -117,3 +120,40 @@ def test_bad_options(quick, reviews, options, message):
 def test_one_class_is_refused(quick):
     with pytest.raises(InputError, match="every review has the label '5'"):
         quick([("a", 5), ("b", "5.0")])
+
+
+def test_a_doubled_file_has_no_copy_on_both_sides(reviews):
+    doubled = reviews + [(f" {text.upper()}", label) for text, label in reviews]
+    training, dev = Corpus.read(doubled, Vocabulary(), grow=True).hold_out(seed=0)
+    assert len(dev) == 30
+    assert not set(training % len(reviews)) & set(dev % len(reviews))
+
+
+def test_it_trains_without_gensim(quick, reviews, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gensim.models", None)
+    with pytest.warns(UserWarning, match="gensim is not installed"):
+        assert quick(reviews).evaluate(reviews).accuracy > 0.5
+
+
+def test_the_network_never_reads_much_more_than_a_passage(quick, reviews, monkeypatch):
+    monkeypatch.setattr(documents, "PASSAGE_TOKENS", 200)
+    monkeypatch.setattr(documents, "PART_TOKENS", 200)
+    monkeypatch.setattr(job, "PASSAGE_TOKENS", 200)
+    sizes, forward = [], RatingNetwork.forward
+
+    def recording(network, batch, *rest):
+        sizes.append(len(batch.ids))
+        return forward(network, batch, *rest)
+
+    monkeypatch.setattr(RatingNetwork, "forward", recording)
+    long = "Terrible, awful and useless. " * 1000
+    model = quick([*reviews, (long, 1), (long + "Bad.", 1)])
+    whole, passage = model.predict([long, long[: len(long) // 40]], explain=True)
+    assert max(sizes) < 450
+    assert whole.expected == pytest.approx(passage.expected, abs=0.02)
+
+
+def test_a_batch_in_parts_has_the_same_gradient(quick, reviews, monkeypatch):
+    whole = quick(reviews, recipe="paper").scorer.state_dict()
+    monkeypatch.setattr(job, "PASSAGE_TOKENS", 60)
+    torch.testing.assert_close(quick(reviews, recipe="paper").scorer.state_dict(), whole)
