@@ -10,6 +10,7 @@ from pyopinion.spans.encoder import Encoder, Words
 from pyopinion.spans.tokenized import Tokenized
 from pyopinion.spans.words import Spellings, WordVectors
 from pyopinion.text.ragged import Integers, cuts, edges, ranges
+from pyopinion.training.devices import upload
 
 MAX_SENTENCE = 1024  # tokens; a longer sentence is read in pieces, which bounds memory
 _INFERENCE_TOKENS = 8192
@@ -68,9 +69,9 @@ class Inputs:
         )
         vectors = spellings = context = None
         if self._sources.vectors and self._vector_ids is not None:
-            vectors = self._sources.vectors.rows(self._vector_ids[distinct]).to(self._device)
+            vectors = upload(self._sources.vectors.rows(self._vector_ids[distinct]), self._device)
         if self._spellings is not None:
-            spellings = self._spellings.index_select(0, distinct).to(self._device)
+            spellings = upload(self._spellings.index_select(0, distinct), self._device)
         if self._context is not None:
             context = self._context.index_select(0, torch.from_numpy(positions))
         elif self._sources.encoder:
@@ -78,8 +79,8 @@ class Inputs:
         return Batch(
             vectors,
             spellings,
-            words.to(self._device),
-            None if context is None else context.to(self._device).float(),
+            upload(words, self._device),
+            None if context is None else upload(context, self._device).float(),
             torch.from_numpy(self.lengths[sentences]),
         )
 

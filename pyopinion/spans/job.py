@@ -24,6 +24,7 @@ from pyopinion.spans.tokenized import Style, flatten, labels_of
 from pyopinion.spans.types import Example
 from pyopinion.spans.words import Spellings, WordVectors
 from pyopinion.text.ragged import Integers
+from pyopinion.training.devices import upload
 from pyopinion.training.job import Job
 from pyopinion.training.optimiser import Group
 from pyopinion.training.run import Run
@@ -70,7 +71,7 @@ class TaggerJob(Job):
         )
         tags = encode_tags(spans, len(tokens.ids), len(labels))
         overlapping = bool(((tags != OUTSIDE).sum(axis=0) > 1).any())
-        self.tags = torch.from_numpy(tags).to(device)
+        self.tags = tags
         self.tag_weights = torch.tensor([recipe.outside_weight, 1.0, 1.0], device=device)
         self.batch_count = math.ceil(len(self.train.lengths) / recipe.batch_size)
         self.optimisation = recipe.length.fitted(recipe.optimisation, self.batch_count)
@@ -89,21 +90,19 @@ class TaggerJob(Job):
     def loss(self, examples: Integers) -> torch.Tensor:
         batch = self.train.batch(examples)
         logits, outputs = self.network(batch)
-        tags = self.tags[:, torch.from_numpy(self.train.positions(examples))]
+        tags = upload(self.tags.take(self.train.positions(examples), axis=1), logits.device)
         if self.recipe.activation_l2:
             for output in outputs:  # one pass, where a term in the loss would take four
                 output.register_hook(
                     partial(torch.add, other=output.detach(), alpha=self.recipe.activation_l2)
                 )
-        losses = torch.stack([self._loss(member, tags, batch.lengths) for member in logits])
-        return losses.mean() if self.recipe.mean_loss else losses.sum()
-
-    def _loss(
-        self, logits: torch.Tensor, tags: torch.Tensor, lengths: torch.Tensor
-    ) -> torch.Tensor:
         if crf := self.tagger.network.crf:
-            return crf.loss(logits, tags, lengths, -math.log(self.recipe.outside_weight))
-        return torch.nn.functional.cross_entropy(logits, tags, self.tag_weights, reduction="sum")
+            loss = crf.loss(logits, tags, batch.lengths, -math.log(self.recipe.outside_weight))
+        else:
+            loss = torch.nn.functional.cross_entropy(
+                logits.flatten(0, 1), tags.repeat(len(logits), 1), self.tag_weights, reduction="sum"
+            )
+        return loss / len(logits) if self.recipe.mean_loss else loss
 
     def divisor(self, batch: Integers) -> float:
         return float(self.train.lengths[batch].sum()) if self.recipe.mean_loss else 1.0

@@ -89,14 +89,14 @@ class Optimiser:
     def step(self, rate: float) -> None:
         """Apply the gradients and clear them."""
         gradients = {p: p.grad for p in self.dense if p.grad is not None}
-        rows = {}
+        whole_gradients, rows = list(gradients.values()), {}
         for table in self.sparse:
             if table.grad is not None:
-                summed = table.grad.coalesce()
-                rows[table], gradients[table] = summed.indices()[0], summed.values()
+                rows[table], gradients[table], each_once = _used_rows(table.grad)
+                whole_gradients.append(each_once)
         shrink = None
         if self.settings.clip is not None:
-            norm = torch.nn.utils.get_total_norm(gradients.values(), foreach=True)
+            norm = torch.nn.utils.get_total_norm(whole_gradients)
             shrink = (norm / self.settings.clip).clamp_(min=1).float()
         for group in self.groups:
             used = [p for p in group.parameters if p in gradients]
@@ -141,3 +141,17 @@ class Optimiser:
                 fused=True, grad_scale=shrink, lr=rate, weight_decay=l2,
                 momentum=self.settings.momentum, dampening=0.0, nesterov=False, maximize=False,
             )  # fmt: skip
+
+
+def _used_rows(gradient: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """A sparse gradient's rows, their summed gradients, and the same with no row repeated.
+
+    Counting the distinct rows would wait for a GPU. There a row that was used twice is listed
+    twice, and both copies get the same update.
+    """
+    if gradient.is_cpu:
+        summed = gradient.coalesce()
+        return summed.indices()[0], summed.values(), summed.values()
+    rows, values = gradient._indices()[0], gradient._values()
+    dense = values.new_zeros(gradient.shape).index_add_(0, rows, values)
+    return rows, dense.index_select(0, rows), dense

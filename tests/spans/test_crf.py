@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from pyopinion._spans import forward_backward
+from pyopinion.spans.chain import by_scan, by_steps
 from pyopinion.spans.crf import Crf
 
 LENGTHS = torch.tensor([3, 1, 2])
@@ -70,3 +71,22 @@ def test_huge_logits_and_long_sentences_stay_finite(crf):
 def test_arrays_that_do_not_fit_are_refused(tags, lengths):
     with pytest.raises(ValueError, match="do not fit"):
         forward_backward(np.ones((4, 3)), np.ones((tags, tags)), np.array(lengths))
+
+
+@pytest.mark.parametrize("lengths", [[1], [1, 1], [3, 1, 2], [4, 8, 9, 1], [1024, 5]])
+@pytest.mark.parametrize("spread", [1, 1000])
+def test_the_gpus_scan_equals_the_cpus_steps(crf, lengths, spread):
+    emissions, transitions = crf._scores(spread * torch.randn(2, 3, sum(lengths)).double())
+    potentials = (emissions - emissions.amax(2, keepdim=True)).clamp(min=-200).exp()
+    arguments = potentials, transitions.detach().exp(), torch.tensor(lengths)
+    torch.testing.assert_close(by_scan(*arguments), by_steps(*arguments))
+
+
+def test_an_ensembles_loss_is_the_sum_of_its_members(crf):
+    logits = torch.randn(3, 2, 3, 6, dtype=torch.float64, requires_grad=True)
+    losses = (
+        crf.loss(logits, TAGS, LENGTHS, 0.7),
+        sum(crf.loss(x, TAGS, LENGTHS, 0.7) for x in logits),
+    )
+    torch.testing.assert_close(*losses)
+    torch.testing.assert_close(*(torch.autograd.grad(x, [logits, crf.transitions]) for x in losses))
