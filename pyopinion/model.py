@@ -1,7 +1,8 @@
 """What a task's trained model provides, so that loading and the commands serve both tasks."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -18,6 +19,9 @@ TASKS = {"spans": "SpanTagger", "ratings": "RatingClassifier"}
 CHUNK_TEXTS = 4096
 CHUNK_CHARACTERS = 500_000
 
+
+# A forked child lacks its parent's OpenMP threads, and would wait for them for ever.
+os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 Item = TypeVar("Item")
 
@@ -36,6 +40,8 @@ class Model(ABC, Generic[Prediction]):
         """As `predict`, but lazily and in constant memory."""
         if isinstance(texts, str):
             raise TypeError("texts must be a list of strings, not one string: pass [text]")
+        if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+            raise TypeError("texts must be a list of strings, not a table: pass its text column")
         for chunk in chunks(_checked(texts), len):
             with torch.inference_mode():
                 predictions = self.predict_chunk(chunk, explain)
@@ -44,6 +50,13 @@ class Model(ABC, Generic[Prediction]):
     def save(self, path: FilePath) -> None:
         """Write the model as one file, atomically."""
         self.to_file().write(path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _opened, (self.to_file(), str(self.device))
+
+    @property
+    @abstractmethod
+    def device(self) -> torch.device: ...
 
     @abstractmethod
     def predict_chunk(self, texts: list[str], explain: bool) -> list[Prediction]:
@@ -69,6 +82,10 @@ def load(path: FilePath, device: str | torch.device = "auto") -> Model[Any]:
     saved = ModelFile.read(path)
     if saved.task not in TASKS:
         raise InputError(f"the file holds {saved.task!r}, not a {' or '.join(TASKS)} model", path)
+    return _opened(saved, device)
+
+
+def _opened(saved: ModelFile, device: str | torch.device) -> Model[Any]:
     kind: type[Model[Any]] = getattr(import_module(f"pyopinion.{saved.task}"), TASKS[saved.task])
     return kind.from_file(saved, pick_device(device))
 

@@ -10,10 +10,12 @@ examples:
 import argparse
 import gc
 import os
+import re
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
 from pyopinion.errors import InputError, TrainingError
@@ -31,6 +33,12 @@ _COMMANDS = {
     "check": "show this install's kernels, and test them against the reference",
     "bench": "time the layers beside torch's",
 }
+
+# OpenMP's idle threads spin 300,000 times before they sleep, which starves any other job. These
+# commands time the layers, or run the user's code, and keep that default.
+_ALONE = ("bench", "demo", "run", "tune")
+_SPINS = "3000"
+_OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory|bad_alloc")  # torch's words
 
 
 def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
@@ -63,8 +71,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if args.version:
             print("pyopinion", import_module("importlib.metadata").version("pyopinion"))
         elif "run" in args:
-            _import_torch()
-            with warnings.catch_warnings():
+            _import_torch(shared=words[0] not in _ALONE)
+            with warnings.catch_warnings(), _signals_as_interrupts():
                 warnings.showwarning = lambda message, *_: _report(f"warning: {message}")
                 status = args.run(args) or 0
         else:
@@ -75,16 +83,37 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader has all it wants. Python would fail again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+    except KeyboardInterrupt as interrupt:
+        return 128 + int(interrupt.args[0] if interrupt.args else signal.SIGINT)
     except (InputError, TrainingError, OSError) as error:
         _report(str(error))
         return 1
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _OUT_OF_MEMORY.search(str(error)):
+            raise
+        _report("out of memory: free some, or use less data, a smaller network or another --device")
+        return 1
 
 
-def _import_torch() -> None:
+@contextmanager
+def _signals_as_interrupts() -> Iterator[None]:
+    """Let `kill` and a closed terminal clean up as Ctrl-C does. Under nohup, that stays ignored."""
+
+    def interrupt(number: int, _: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    with ExitStack() as stack:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                stack.callback(signal.signal, number, signal.signal(number, interrupt))
+        yield
+
+
+def _import_torch(shared: bool) -> None:
     """Keep the collector off torch's many objects: now, while the command runs, and at exit."""
     if "torch" not in sys.modules:
+        if shared and "OMP_WAIT_POLICY" not in os.environ:
+            os.environ.setdefault("GOMP_SPINCOUNT", _SPINS)
         gc.disable()
         import_module("torch")
         gc.freeze()

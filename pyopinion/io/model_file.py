@@ -1,6 +1,6 @@
 """The model file: one safetensors file of settings, string lists and tensors.
 
-docs/formats.md has the layout. Tensors are memory-mapped, and nothing in the file is run.
+docs/formats.md has the layout. Nothing in the file is run.
 """
 
 import json
@@ -31,6 +31,11 @@ class ModelFile:
     tensors: dict[str, torch.Tensor]
     strings: dict[str, list[str]] = field(default_factory=dict)  # long lists, such as vocabularies
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As arrays: multiprocessing would send tensors through shared memory, which is scarce."""
+        arrays = {name: value.detach().cpu().numpy() for name, value in self.tensors.items()}
+        return _from_arrays, (self.task, self.settings, arrays, self.strings)
+
     def write(self, path: FilePath) -> None:
         tensors = {name: value.detach().cpu().contiguous() for name, value in self.tensors.items()}
         for name, strings in self.strings.items():
@@ -49,7 +54,8 @@ class ModelFile:
         if not is_model_file(path):
             raise InputError("this is not a pyopinion model", path)
         try:
-            with safe_open(path, "pt") as file:
+            # Mapped tensors would change with the file.
+            with safe_open(path, "pt", backend="pread") as file:
                 header = json.loads(file.metadata()[_KEY])
                 if (version := header["format_version"]) > FORMAT_VERSION:
                     cause = f"the model has format version {version}, and this release reads"
@@ -66,6 +72,12 @@ class ModelFile:
             if name.startswith(_STRINGS)
         }
         return cls(header["task"], header["settings"], tensors, strings)
+
+
+def _from_arrays(
+    task: str, settings: dict[str, Any], arrays: dict[str, Any], strings: dict[str, list[str]]
+) -> ModelFile:
+    return ModelFile(task, settings, {k: torch.from_numpy(a) for k, a in arrays.items()}, strings)
 
 
 def is_model_file(path: FilePath) -> bool:

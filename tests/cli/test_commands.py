@@ -5,13 +5,17 @@ import os
 import pty
 import re
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
 import pyopinion
 from pyopinion import model as contract
@@ -135,8 +139,9 @@ def test_predicted_spans_read_back_as_a_corpus(run):
 
 def test_evaluate_ratings(run):
     labels = [rating.label for rating in pyopinion.load(RATINGS).predict(filter(None, TEXTS))]
+    assert labels[1] is None  # "null" is no word that the model knows
     scores = json.loads(run("evaluate", RATINGS, "reviews.csv", "--json"))
-    assert (scores["documents"], scores["accuracy"]) == (3, pytest.approx(labels.count("5") / 3))
+    assert (scores["documents"], scores["accuracy"]) == (2, pytest.approx(labels.count("5") / 2))
     assert "accuracy" in run("evaluate", RATINGS, "reviews.csv").lower()
 
 
@@ -191,3 +196,35 @@ def test_the_demo_shows_both_tasks(run):
     shown = run("demo")
     assert " DSE]" in shown
     assert ", expected " in shown
+
+
+@both_tasks
+def test_a_json_file_is_json(run, model):
+    run("predict", model, "reviews.csv", "--out", "out.json")
+    lines = run("predict", model, "reviews.csv").splitlines()
+    assert json.loads(Path("out.json").read_text()) == list(map(json.loads, lines))
+
+
+def test_a_killed_command_leaves_nothing_behind(tmp_path):
+    command = [*COMMAND, "predict", RATINGS, "--out", tmp_path / "out.csv"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+        while not list(tmp_path.glob("*/out.csv")):
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.terminate()
+        assert process.wait(60) == 128 + signal.SIGTERM
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("library", [torch, np])
+def test_running_out_of_memory_is_one_line(run, monkeypatch, library):
+    monkeypatch.setattr(contract.Model, "stream", lambda *_, **__: library.empty(2**55))
+    assert "out of memory" in run("predict", RATINGS, "reviews.csv", fails=True)
+
+
+def test_idle_threads_soon_sleep(run):
+    waits = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT")
+    env = {name: value for name, value in os.environ.items() if name not in waits}
+    command = [*COMMAND, "predict", RATINGS, "reviews.csv"]
+    done = subprocess.run(command, env=env | {"OMP_DISPLAY_ENV": "verbose"}, capture_output=True)
+    assert 0 < int(re.search(rb"GOMP_SPINCOUNT = '(\d+)'", done.stderr)[1]) <= 10_000
