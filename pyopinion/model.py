@@ -10,7 +10,8 @@ import torch
 
 from pyopinion.errors import FilePath, InputError
 from pyopinion.io.model_file import ModelFile
-from pyopinion.output.renderer import Prediction, Renderer, Result
+from pyopinion.io.tables import Frame, is_frame, open_table
+from pyopinion.output.renderer import Prediction, Record, Renderer, Result
 from pyopinion.training.devices import pick_device
 
 # Each task is the package of that name, and this is its Model. They are imported on first use.
@@ -24,6 +25,7 @@ CHUNK_CHARACTERS = 500_000
 os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 Item = TypeVar("Item")
+Texts = Iterable[str] | Frame
 
 
 class Model(ABC, Generic[Prediction]):
@@ -32,17 +34,20 @@ class Model(ABC, Generic[Prediction]):
     task: ClassVar[str]
     labels: Sequence[str]
 
-    def predict(self, texts: Iterable[str], *, explain: bool = False) -> list[Prediction]:
-        """One prediction for each text, in order. `explain` adds a rating's sentence effects."""
-        return list(self.stream(texts, explain=explain))
+    def predict(
+        self, texts: Texts, *, explain: bool = False, text: str | None = None
+    ) -> list[Prediction]:
+        """One prediction for each text, in order.
 
-    def stream(self, texts: Iterable[str], *, explain: bool = False) -> Iterator[Prediction]:
+        `explain` adds a rating's sentence effects, and `text` names a data frame's column.
+        """
+        return list(self.stream(texts, explain=explain, text=text))
+
+    def stream(
+        self, texts: Texts, *, explain: bool = False, text: str | None = None
+    ) -> Iterator[Prediction]:
         """As `predict`, but lazily and in constant memory."""
-        if isinstance(texts, str):
-            raise TypeError("texts must be a list of strings, not one string: pass [text]")
-        if isinstance(texts, Mapping) or hasattr(texts, "columns"):
-            raise TypeError("texts must be a list of strings, not a table: pass its text column")
-        for chunk in chunks(_checked(texts), len):
+        for chunk in chunks(each_text(texts, text), len):
             with torch.inference_mode():
                 predictions = self.predict_chunk(chunk, explain)
             yield from predictions
@@ -65,6 +70,10 @@ class Model(ABC, Generic[Prediction]):
     @abstractmethod
     def evaluate(self, data: Any, /) -> Result:
         """Score the model on a labelled corpus. Each task adds its own keywords."""
+
+    @abstractmethod
+    def mistakes(self, data: Any, /, **options: Any) -> list[Record]:
+        """Where the prediction is not the gold one, worst first. The options are `evaluate`'s."""
 
     @abstractmethod
     def renderer(self, explain: bool) -> Renderer[Prediction]: ...
@@ -109,7 +118,18 @@ def chunks(
         yield chunk
 
 
-def _checked(texts: Iterable[object]) -> Iterator[str]:
+def each_text(texts: Any, column: str | None = None) -> Iterator[str]:
+    """The strings of an iterable, or a data frame's text column with "" for a missing value."""
+    if is_frame(texts):
+        with open_table(texts, {"text": column}) as table:
+            yield from (table.chosen_cells(row)[0] for row in table.rows)
+        return
+    if isinstance(texts, str):
+        raise TypeError("texts must be a list of strings, not one string: pass [text]")
+    if isinstance(texts, Mapping) or hasattr(texts, "columns"):
+        raise TypeError("texts must be a list of strings, not a table like this: pass its column")
+    if column is not None:
+        raise TypeError(f"text={column!r} names a column, and these texts are not a data frame")
     for index, text in enumerate(texts):
         if not isinstance(text, str):
             raise TypeError(f"texts[{index}] must be a string, not {text!r:.40}")

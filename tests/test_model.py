@@ -7,9 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas
+import polars
+import pyarrow
 import pytest
 
 import pyopinion
+from pyopinion import ratings
+from pyopinion.ratings.demo import SAMPLE
 
 MODELS = Path(__file__).parent / "saved_models"
 TEXTS = ["Residents praised the plan. It is a terrible mistake.", "", "A lovely room!"]
@@ -56,3 +61,23 @@ for method in ("fork", "spawn"):
 def test_a_table_or_mapping_is_never_iterated_as_texts(path):
     with pytest.raises(TypeError, match="not a table"):
         pyopinion.load(path).predict({"text": TEXTS})
+
+
+@pytest.mark.parametrize("frame", [pandas.DataFrame, polars.DataFrame, pyarrow.table])
+def test_data_frames_are_read_as_files_are(path, frame):
+    model, texts = pyopinion.load(path), [text or None for text in TEXTS]
+    expected = model.predict(TEXTS)
+    table = frame({"Stars": [1, 2, 3], "Review Text": texts, "Other": TEXTS[::-1]})
+    assert model.predict(table) == model.predict(table["Review Text"]) == expected
+    assert model.predict(table, text="Other") == model.predict(TEXTS[::-1])
+    with pytest.raises(pyopinion.InputError, match="no text column found among 'a', 'b'"):
+        model.predict(frame({"a": TEXTS, "b": TEXTS}))
+
+
+def test_a_data_frame_trains_the_model_that_its_file_does(tmp_path):
+    table = pandas.read_csv(SAMPLE, skiprows=1).set_axis(["Said", "Gave"], axis=1)
+    options = {"epochs": 1, "quiet": True, "device": "cpu"}
+    model = ratings.train(table, text="Said", label="Gave", out=tmp_path / "frame", **options)
+    ratings.train(SAMPLE, out=tmp_path / "file", **options)
+    assert (tmp_path / "frame").read_bytes() == (tmp_path / "file").read_bytes()
+    assert model.evaluate(table, text="Said", label="Gave") == model.evaluate(SAMPLE)

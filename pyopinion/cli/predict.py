@@ -14,7 +14,7 @@ import warnings
 
 from pyopinion.cli import arguments
 
-_FORMATS = ("jsonl", "json", "csv", "conll", "text", "html")
+FORMATS = ("jsonl", "json", "csv", "conll", "text", "html")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", nargs="?", default="-", help="(default: stdin)")
     parser.add_argument("--out", metavar="FILE", help="write here, in the format its name suggests")
     parser.add_argument(
-        "--format", choices=_FORMATS, help="(default: text on a terminal, jsonl elsewhere)"
+        "--format", choices=FORMATS, help="(default: text on a terminal, jsonl elsewhere)"
     )
     parser.add_argument(
         "--explain", action="store_true", help="show which sentences pushed a rating up or down"
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
     from pyopinion.io.tables import open_table
     from pyopinion.model import load
 
-    form = arguments.output_format(args.out, args.format, _FORMATS)
+    form = arguments.output_format(args.out, args.format, FORMATS)
     # CSV's header needs every key of a JSON input, but a pipe's writer may be awaiting answers.
     keys_until = "wanted" if form != "csv" else "pause" if args.out is None else "end"
     with arguments.destination(args.out, form, [args.file, args.model]) as out:

@@ -11,7 +11,7 @@ examples:
 
 import argparse
 
-from pyopinion.cli.arguments import add_columns, add_run, run_from
+from pyopinion.cli.arguments import add_columns, add_encoding, add_run, run_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument("--dev", metavar="FILE", help="(default: a tenth of DATA is held out)")
     add_columns(parser)
+    add_encoding(parser)
     parser.add_argument(
         "--vectors", metavar="FILE", help="word vectors (default: skip-gram, learned from DATA)"
     )
@@ -36,5 +37,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from pyopinion.ratings import train
 
-    names = ("dev", "vectors", "recipe", "encoder", "composer", "epochs", "text", "label")
+    names = (
+        "dev",
+        "vectors",
+        "recipe",
+        "encoder",
+        "composer",
+        "epochs",
+        "text",
+        "label",
+        "encoding",
+    )
     train(args.data, **{name: getattr(args, name) for name in names}, **vars(run_from(args)))

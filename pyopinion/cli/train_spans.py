@@ -11,7 +11,7 @@ examples:
 import argparse
 from typing import Any
 
-from pyopinion.cli.arguments import add_run, run_from
+from pyopinion.cli.arguments import add_encoding, add_run, run_from
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "dev": {"metavar": "FILE", "help": "chooses the best epoch (default: a tenth of DATA)"},
@@ -39,10 +39,12 @@ def add_training(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help="the labelled corpus")
     for name, option in _OPTIONS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", **option)
+    add_encoding(parser)
 
 
 def training_from(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in _OPTIONS if (value := getattr(args, name)) is not None}
+    names = [*_OPTIONS, "encoding"]
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,17 +12,19 @@ from pyopinion.output.renderer import Record, Renderer
 
 # What a spreadsheet would run. A signed number is only a number.
 _FORMULA = re.compile(r"\s*[=@]|\s*[-+](?!([\d.,]+(e[-+]?\d+)?)?\Z)|[\t\r]", re.IGNORECASE)
+_JSON = json.JSONEncoder(default=lambda result: result.to_json())
 _WRITER = csv.writer(SimpleNamespace(write=str))  # so that writerow returns the line
 
 
-def json_lines(records: Iterable[Record], renderer: Renderer[Any]) -> Iterator[str]:
-    for record in records:
-        yield json.dumps(renderer.json(record)) + "\n"
+def json_lines(records: Iterable[Record]) -> Iterator[str]:
+    for text, _, prediction, number, gold in records:
+        known = {} if gold is None else {"row": number, "text": text, "gold": gold}
+        yield _JSON.encode(known | prediction.to_json()) + "\n"
 
 
-def json_array(records: Iterable[Record], renderer: Renderer[Any]) -> Iterator[str]:
+def json_array(records: Iterable[Record]) -> Iterator[str]:
     yield "["
-    for index, line in enumerate(json_lines(records, renderer)):
+    for index, line in enumerate(json_lines(records)):
         yield ("," if index else "") + "\n" + line.rstrip()
     yield "\n]\n"
 

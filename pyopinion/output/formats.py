@@ -22,13 +22,12 @@ def write_records(
     match form:
         case "text":
             colour = out.isatty() and not os.environ.get("NO_COLOR")
-            lines = (renderer.styled(record.text, record.prediction) for record in records)
-            out.writelines(terminal.text_line(line, colour) for line in lines)
+            out.writelines(terminal.text_line(renderer.styled(r), colour) for r in records)
             return
         case "jsonl":
-            parts = data.json_lines(records, renderer)
+            parts = data.json_lines(records)
         case "json":
-            parts = data.json_array(records, renderer)
+            parts = data.json_array(records)
         case "csv":
             parts = data.csv_lines(records, renderer, columns)
         case "html":

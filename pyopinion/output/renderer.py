@@ -31,6 +31,8 @@ class Record(NamedTuple):
     text: str
     cells: Sequence[Any]  # the input's whole row
     prediction: Any
+    number: int = 0  # of the row, from 1
+    gold: Any = None  # what the input itself says: a label, or spans
 
 
 class Renderer(ABC, Generic[Prediction]):
@@ -38,15 +40,16 @@ class Renderer(ABC, Generic[Prediction]):
 
     title: str
     columns: Sequence[str]  # what a CSV row gains
+    gold_is_a_label = False  # and so can be read from a column of the input
 
     @abstractmethod
     def cells(self, prediction: Prediction) -> Iterable[Any]: ...
 
     @abstractmethod
-    def styled(self, text: str, prediction: Prediction) -> Iterable[Styled]: ...
+    def styled(self, record: Record) -> Iterable[Styled]: ...
 
     @abstractmethod
-    def html(self, text: str, prediction: Prediction) -> Iterable[str]: ...
+    def html(self, record: Record) -> Iterable[str]: ...
 
     @abstractmethod
     def counted(self, prediction: Prediction) -> Iterable[str]:
@@ -56,8 +59,9 @@ class Renderer(ABC, Generic[Prediction]):
     def legend(self, counts: Counter[str]) -> Iterable[str]:
         """A page's totals and colours, each as HTML."""
 
-    def json(self, record: Record) -> dict[str, Any]:
-        return dict(record.prediction.to_json())
+    def gold_columns(self) -> Sequence[str]:
+        """Those of a mistake's cells, after its row and text."""
+        return ["gold"]
 
     def own_formats(self) -> dict[str, Callable[[Iterable[Record]], Iterable[str]]]:
         """The writers of formats that only this task has, by name."""

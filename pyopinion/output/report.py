@@ -28,10 +28,11 @@ def html_parts(records: Iterable[Record], renderer: Renderer[Any], name: str) ->
     yield page.substitute(title=safe(f"{renderer.title} in {name}"))
     counts: Counter[str] = Counter()
     total = 0
-    for total, record in enumerate(records, 1):
+    for record in records:
+        total += 1
         counts.update(renderer.counted(record.prediction))
-        body = "".join(renderer.html(record.text, record.prediction))
-        yield f'<article><span class="number">{total}</span>{body}</article>\n'
+        body = "".join(renderer.html(record))
+        yield f'<article><span class="number">{record.number}</span>{body}</article>\n'
     yield f"</main>\n<aside><span>{total:,} {'text' if total == 1 else 'texts'}</span>\n"
     yield from (f"<span>{entry}</span>\n" for entry in renderer.legend(counts))
     yield "</aside>\n</body>\n</html>\n"

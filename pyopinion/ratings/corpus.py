@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from pyopinion.errors import FilePath, InputError
+from pyopinion.io.tables import Source, is_frame
 from pyopinion.model import chunks
 from pyopinion.ratings.documents import Documents
 from pyopinion.ratings.formats import Row, read_rows
-from pyopinion.ratings.labels import Labels, marks_no_number, number
+from pyopinion.ratings.labels import Labels, Spellings
 from pyopinion.text.ragged import Integers
 from pyopinion.text.tokens import tokenize
 from pyopinion.text.vocabulary import Vocabulary
 from pyopinion.training.split import held_out
 
-# A file or folder, or (text, label) pairs in which None and NaN mean missing.
-Reviews = FilePath | Iterable[tuple[str | None, str | float | None]]
-
-MAX_CLASSES = 1000
+# A file, a folder, a data frame, or (text, label) pairs in which None and NaN mean missing.
+Reviews = Source | Iterable[tuple[str | None, str | float | None]]
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,11 @@ class Corpus:
         grow: bool = False,
         text: str | None = None,
         label: str | None = None,
+        encoding: str | None = None,
     ) -> Corpus:
         path = reviews if isinstance(reviews, str | os.PathLike) else None
-        rows = _pairs(reviews) if path is None else read_rows(path, text, label)  # type: ignore[arg-type]
-        spellings = _Spellings(path)
+        rows = rows_of(reviews, text, label, encoding)
+        spellings = Spellings(path)
         # Growing byte arrays in place halves the peak memory of joining a list of arrays.
         ids, lengths, counts, codes = (bytearray() for _ in range(4))
         for chunk in chunks(rows, lambda row: len(row.text)):
@@ -55,7 +56,7 @@ class Corpus:
             ids += tokens.ids.data
             lengths += tokens.sentence_lengths.data
             counts += tokens.sentence_counts.data
-            codes += np.array([spellings.code(row) for row in chunk], np.int64).data
+            codes += np.array([spellings.code(row.label, row.line) for row in chunk], np.int64).data
         documents = Documents(
             np.frombuffer(ids, np.int32),
             np.frombuffer(lengths, np.int64),
@@ -97,7 +98,17 @@ class Corpus:
         return self.usable[~held], self.usable[held]
 
 
-def _pairs(pairs: Iterable[object]) -> Iterator[Row]:
+def rows_of(
+    reviews: Reviews, text: str | None = None, label: str | None = None, encoding: str | None = None
+) -> Iterator[Row]:
+    if isinstance(reviews, str | os.PathLike) or is_frame(reviews):
+        return read_rows(reviews, text, label, encoding)
+    if isinstance(reviews, Mapping) or text is not None or label is not None:
+        raise TypeError("columns need a file or a data frame; otherwise pass (text, label) pairs")
+    return _pairs(reviews)
+
+
+def _pairs(pairs: Any) -> Iterator[Row]:
     for index, pair in enumerate(pairs):
         if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
             raise TypeError(f"review {index} must be a (text, label) pair, not {pair!r:.40}")
@@ -107,40 +118,3 @@ def _pairs(pairs: Iterable[object]) -> Iterator[Row]:
         if not isinstance(text, str):
             raise TypeError(f"the text of review {index} must be a string, not {text!r:.40}")
         yield Row(None, text, str(label))
-
-
-class _Spellings:
-    """The distinct labels of a corpus as written, each with its first line."""
-
-    def __init__(self, path: FilePath | None) -> None:
-        self.path = path
-        self.codes: dict[str, int] = {}
-        self.lines: list[int | None] = []
-
-    def code(self, row: Row) -> int:
-        if row.label not in self.codes:
-            if len(self.codes) == MAX_CLASSES:
-                cause = (
-                    f"there are over {MAX_CLASSES:,} different labels: is this the right column?"
-                )
-                raise InputError(cause, self.path, row.line)
-            self.codes[row.label] = len(self.codes)
-            self.lines.append(row.line)
-        return self.codes[row.label]
-
-    def classes(
-        self, codes: Integers, has_text: np.typing.NDArray[np.bool_]
-    ) -> tuple[Labels, Integers]:
-        """The classes of the rows with text, and each row's class or -1."""
-        rows = dict(
-            zip(self.codes, np.bincount(codes[has_text], minlength=len(self.codes)), strict=True)
-        )
-        present = [spelling for spelling, count in rows.items() if count and spelling.strip()]
-        numbers = [spelling for spelling in present if number(spelling) is not None]
-        names = [s for s in present if number(s) is None and not marks_no_number(s)]
-        # A stray word must not turn a scale of numbers into unordered names.
-        if names and sum(rows[s] for s in names) * 10 < sum(rows[s] for s in numbers):
-            cause = f"the label {names[0]!r:.60} is not a number, though nearly all others are"
-            raise InputError(cause, self.path, self.lines[self.codes[names[0]]])
-        labels = Labels.of(present if names else numbers)
-        return labels, labels.indices(self.codes)[codes]

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice, repeat
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 from pyopinion.errors import InputError
 from pyopinion.io.model_file import ModelFile
 from pyopinion.model import Model
-from pyopinion.ratings.corpus import Corpus, Reviews
+from pyopinion.output.renderer import Record
+from pyopinion.ratings.corpus import Corpus, Reviews, rows_of
 from pyopinion.ratings.documents import Documents
 from pyopinion.ratings.labels import Labels
 from pyopinion.ratings.metrics import RatingScores
+from pyopinion.ratings.mistakes import mistakes
 from pyopinion.ratings.network import RatingNetwork
 from pyopinion.ratings.ngrams import NgramModel
 from pyopinion.ratings.render import RatingRenderer
@@ -43,7 +45,7 @@ class RatingClassifier(Model[Rating]):
         self.scorer = scorer
         self.vocabulary = vocabulary
         self.labels = classes.names
-        self._classes = classes
+        self.classes = classes
         self._tokens_seen = 0
         self._projected: tuple[torch.Tensor, ...] | None = None
 
@@ -52,29 +54,37 @@ class RatingClassifier(Model[Rating]):
         return self.scorer.bias.device
 
     def evaluate(
-        self, reviews: Reviews, *, text: str | None = None, label: str | None = None
+        self,
+        reviews: Reviews,
+        *,
+        text: str | None = None,
+        label: str | None = None,
+        encoding: str | None = None,
     ) -> RatingScores:
-        """Score a file, a folder or (text, label) pairs. `text` and `label` name table columns."""
-        corpus = Corpus.read(reviews, self.vocabulary, text=text, label=label)
-        corpus.check_overlap(self._classes)
+        """Score whatever `train` takes. `text` and `label` name a table's columns."""
+        corpus = Corpus.read(reviews, self.vocabulary, text=text, label=label, encoding=encoding)
+        corpus.check_overlap(self.classes)
         probabilities, rated = self._probabilities(corpus.documents)
         chosen = corpus.usable[rated[corpus.usable]]
         if not len(chosen):
             raise InputError("no text has a word that the model knows", corpus.path)
         scores = RatingScores.of(
-            probabilities[chosen], self._classes, corpus.targets[chosen], corpus.labels
+            probabilities[chosen], self.classes, corpus.targets[chosen], corpus.labels
         )
         skipped = len(corpus.documents) - len(corpus.usable)
         return replace(scores, skipped=skipped, unrated=len(corpus.usable) - len(chosen))
 
+    def mistakes(self, reviews: Reviews, /, **options: Any) -> list[Record]:
+        return mistakes(self, self.classes, rows_of(reviews, **options))
+
     def renderer(self, explain: bool) -> RatingRenderer:
-        return RatingRenderer(self._classes, explain)
+        return RatingRenderer(self.classes, explain)
 
     def predict_chunk(self, texts: list[str], explain: bool) -> list[Rating]:
         tokens = tokenize(texts, self.vocabulary)
         documents = Documents(tokens.ids, tokens.sentence_lengths, tokens.sentence_counts)
         probabilities, rated = self._probabilities(documents)
-        names, values = self.labels, self._classes.values
+        names, values = self.labels, self.classes.values
         best = probabilities.argmax(1)
         expected = (
             [None] * len(texts)
@@ -96,7 +106,7 @@ class RatingClassifier(Model[Rating]):
         owners = np.repeat(np.arange(len(documents)), documents.sentence_counts)
         own, context = (_normalised(p / self.scorer.shares()) for p in (alone, whole))
         lean = (1 - _CONTEXT) * own + _CONTEXT * context[owners] - 1 / len(self.labels)
-        if (values := self._classes.values) is None:
+        if (values := self.classes.values) is None:
             effects = lean[np.arange(len(lean)), whole.argmax(1)[owners]]
         else:
             effects = lean @ values

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from pyopinion.output.renderer import Renderer, Styled, pieces
+from pyopinion.output.renderer import Record, Renderer, Styled, pieces
 from pyopinion.output.report import DOWN_HUE, UP_HUE, mark, safe
 from pyopinion.output.terminal import BOLD, DIM, DOWN, UP
 from pyopinion.ratings.labels import Labels
@@ -17,6 +17,7 @@ _NO_SENTENCE = SentenceEffect(0, 0, "", 0)
 
 class RatingRenderer(Renderer[Rating]):
     title = "Ratings"
+    gold_is_a_label = True
 
     def __init__(self, classes: Labels, explain: bool) -> None:
         self.labels, self.explain = classes.names, explain
@@ -36,7 +37,10 @@ class RatingRenderer(Renderer[Rating]):
             sentences = [_NO_SENTENCE, *(prediction.sentences or ())]
             yield from (pick(sentences, key=lambda s: s.effect).text for pick in (max, min))
 
-    def styled(self, text: str, prediction: Rating) -> Iterator[Styled]:
+    def styled(self, record: Record) -> Iterator[Styled]:
+        text, _, prediction, number, gold = record
+        if gold is not None:
+            yield f"row {number}: gold {gold}, predicted ", DIM
         yield prediction.label or "-", BOLD
         yield f" ({_confidence(prediction)})  ", DIM
         notable = _NOTABLE * self.scale
@@ -46,9 +50,11 @@ class RatingRenderer(Renderer[Rating]):
             if over:
                 yield f" [{effect:+.2f}]", DIM
 
-    def html(self, text: str, prediction: Rating) -> Iterator[str]:
+    def html(self, record: Record) -> Iterator[str]:
+        text, _, prediction, _, gold = record
+        given = f"<br>given: <strong>{safe(gold)}</strong>" if gold else ""
         label = safe(prediction.label or "-")
-        yield f'<div class="rating"><b>{label}</b>{_confidence(prediction)}</div>'
+        yield f'<div class="rating"><b>{label}</b>{_confidence(prediction)}{given}</div>'
         yield '<p dir="auto">'
         for piece, over, _ in pieces(text, prediction.sentences or ()):
             if over:

@@ -33,6 +33,7 @@ def train(
     epochs: int | None = None,
     text: str | None = None,
     label: str | None = None,
+    encoding: str | None = None,
     out: FilePath | None = None,
     seed: int = 0,
     device: str = "auto",
@@ -40,13 +41,13 @@ def train(
     plot: FilePath | None = None,
     quiet: bool = False,
 ) -> RatingClassifier:
-    """Train on a file, a folder or (text, label) pairs. The options are the command's."""
+    """Train on a file, a folder, a data frame or (text, label) pairs."""
     settings = _settings(recipe, encoder, composer, epochs)
     run = Run(out, seed, device, resume, plot, quiet)
     with run.started() as place:
         seen = Vocabulary()
         corpora = [
-            Corpus.read(source, seen, grow=True, text=text, label=label)
+            Corpus.read(source, seen, grow=True, text=text, label=label, encoding=encoding)
             for source in ([data] if dev is None else [data, dev])
         ]
         job = _job(corpora, seen, vectors, settings, run)

@@ -82,6 +82,7 @@ def cross_validate(
     max_vectors: int = MAX_VECTORS,
     encoder: str | None = None,
     recipe: str = "default",
+    encoding: str | None = None,
     out: FilePath | None = None,
     seed: int = 0,
     device: str = "auto",
@@ -93,8 +94,8 @@ def cross_validate(
     run = Run(seed=seed, device=device, quiet=quiet)
     place = run.start()
     with processes.owning(out):
-        given_dev = [] if dev is None else read_corpus(dev)
-        examples, make_fold = _folds(data, given_dev, folds)
+        given_dev = [] if dev is None else read_corpus(dev, encoding=encoding)
+        examples, make_fold = _folds(data, given_dev, folds, encoding)
         numbers = list(range(folds) if only is None else only)
         if not numbers or not set(numbers) <= set(range(folds)):
             raise InputError(f"the folds to run must be from 0 to {folds - 1}, not {numbers}")
@@ -123,16 +124,16 @@ def cross_validate(
 
 
 def _folds(
-    data: Data, dev: Sequence[Example], count: int
+    data: Data, dev: Sequence[Example], count: int, encoding: str | None
 ) -> tuple[Sequence[Example], Callable[[int], Fold]]:
     if is_folder(data):
         if count != FOLDS or dev:
             raise InputError("MPQA has its own dev set and ten folds: --only runs some of them")
-        corpus = Mpqa(data)
+        corpus = Mpqa(data, encoding)
         return corpus.sentences, corpus.fold
     if count < 2:
         raise InputError(f"there must be at least 2 folds, not {count}")
-    examples = read_corpus(data)
+    examples = read_corpus(data, encoding=encoding)
     parts = partition(examples, count, _SPLIT_SEED)
     if len(set(parts)) < count:
         raise InputError(f"{count} folds need as many documents, and there are {len(set(parts))}")

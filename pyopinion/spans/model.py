@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,11 +10,13 @@ import torch
 from pyopinion.errors import InputError
 from pyopinion.io.model_file import ModelFile
 from pyopinion.model import Model
+from pyopinion.output.renderer import Record
 from pyopinion.spans.corpus import Data, read_corpus
 from pyopinion.spans.decoding import TAGS, Decoded, Floats, Thresholds, decode
 from pyopinion.spans.encoder import Encoder
 from pyopinion.spans.inputs import Inputs, Sources
 from pyopinion.spans.metrics import Scores, check_shared_label, score_tables
+from pyopinion.spans.mistakes import mistakes
 from pyopinion.spans.network import Architecture, Dropout, Networks
 from pyopinion.spans.render import SpanRenderer
 from pyopinion.spans.tokenized import Style, Tokenized, flatten, labels_of
@@ -44,14 +46,24 @@ class SpanTagger(Model[TaggedText]):
     def device(self) -> torch.device:
         return self.network.parts[0].head.weight.device
 
-    def evaluate(self, data: Data, *, fold: int | None = None, split: str | None = None) -> Scores:
+    def evaluate(
+        self,
+        data: Data,
+        *,
+        fold: int | None = None,
+        split: str | None = None,
+        encoding: str | None = None,
+    ) -> Scores:
         """Score the model on labelled examples, a corpus file, or a split of an MPQA fold."""
-        examples = read_corpus(data, fold, split)
+        examples = read_corpus(data, fold, split, encoding)
         gold_labels = labels_of(examples)
         check_shared_label(gold_labels, self.labels)
         labels = list(dict.fromkeys([*self.labels, *gold_labels]))
         tokens, gold = flatten(examples, labels, self.style)
         return score_tables(gold, self._tag(tokens).spans, labels)
+
+    def mistakes(self, data: Data, /, **options: Any) -> list[Record]:
+        return mistakes(self, read_corpus(data, **options))
 
     def renderer(self, explain: bool = False) -> SpanRenderer:
         return SpanRenderer(self.labels, self.style, self.overlapping)

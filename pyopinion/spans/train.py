@@ -29,6 +29,7 @@ def train(
     max_vectors: int = MAX_VECTORS,
     encoder: str | None = None,
     recipe: str = "default",
+    encoding: str | None = None,
     out: FilePath | None = None,
     seed: int = 0,
     device: str = "auto",
@@ -41,12 +42,14 @@ def train(
     settings = choose_recipe(recipe, changes)
     run = Run(out, seed, device, resume, plot, quiet)
     with run.started() as place:
-        held: Sequence[Example] | None = None if dev is None else read_corpus(dev)
+        held: Sequence[Example] | None = (
+            None if dev is None else read_corpus(dev, encoding=encoding)
+        )
         if is_folder(data):
-            examples, own_dev, _ = Mpqa(data).fold(fold)
+            examples, own_dev, _ = Mpqa(data, encoding).fold(fold)
             held = held or own_dev
         else:
-            examples = read_corpus(data, fold)
+            examples = read_corpus(data, fold, encoding=encoding)
         if held is None:
             examples, held = hold_out(examples, seed)
             run.say_held_out(len(held), len(examples) + len(held))

@@ -228,3 +228,49 @@ def test_idle_threads_soon_sleep(run):
     command = [*COMMAND, "predict", RATINGS, "reviews.csv"]
     done = subprocess.run(command, env=env | {"OMP_DISPLAY_ENV": "verbose"}, capture_output=True)
     assert 0 < int(re.search(rb"GOMP_SPINCOUNT = '(\d+)'", done.stderr)[1]) <= 10_000
+
+
+def test_the_report_shows_the_inputs_own_stars(run):
+    assert run("predict", RATINGS, "reviews.csv", "--format", "html").count("<strong>5<") == 4
+
+
+def test_rating_errors_come_worst_first(run):
+    praise = "Wonderful, I love it!"
+    Path("gold.csv").write_text(
+        f'text,stars\n"{praise}",4\n"{praise}",5.0\n,1\n"{praise}",1\nBad,\n'
+    )
+    assert "accuracy" in run("evaluate", RATINGS, "gold.csv", "--errors", "errors.json")
+    found = json.loads(Path("errors.json").read_text())
+    assert [(e["row"], e["gold"], e["label"], e["text"]) for e in found] == [
+        (4, "1", "5", praise),
+        (1, "4", "5", praise),
+    ]
+    for suffix, shown in {"csv": "row,text,gold,", "txt": "row 4: gold 1", "html": ">1<"}.items():
+        run("evaluate", RATINGS, "gold.csv", "--errors", f"errors.{suffix}")
+        assert shown in Path(f"errors.{suffix}").read_text()
+    assert "overwrite" in run("evaluate", RATINGS, "gold.csv", "--errors", "gold.csv", fails=True)
+
+
+def test_span_errors_come_worst_first(run):
+    (right,) = (found.to_json() for found in pyopinion.load(SPANS).predict(TEXTS[:1]))
+    wider = right | {"spans": [[0, right["spans"][0]["end"], "DSE"], *right["spans"][1:]]}
+    other = right | {"spans": [[0, 9, "NEW"]]}
+    Path("gold.jsonl").write_text("\n".join(map(json.dumps, [wider, right, other])))
+    run("evaluate", SPANS, "gold.jsonl", "--errors", "errors.jsonl")
+    found = list(map(json.loads, Path("errors.jsonl").read_text().splitlines()))
+    assert [error["row"] for error in found] == [3, 1]
+    assert (found[0]["gold"]["spans"][0]["label"], found[0]["spans"]) == ("NEW", right["spans"])
+    forms = {"csv": "gold DSE", "txt": "gold: [Residents NEW]", "html": '"NEW"', "conll": "B-DSE"}
+    for suffix, shown in forms.items():
+        run("evaluate", SPANS, "gold.jsonl", "--errors", f"errors.{suffix}")
+        assert shown in Path(f"errors.{suffix}").read_text()
+
+
+@pytest.mark.parametrize("task", ["spans", "ratings"])
+def test_training_and_evaluation_take_an_encoding(run, task):
+    rows = {"spans": "Он O\nрад B\n\n", "ratings": "text,label\n" + "хорошо,5\nплохо,1\n"}[task]
+    Path("data").write_text(rows * 3, "cp1251")
+    train = "train", task, "data", "--epochs", "30", "--out", "model", "--quiet"
+    assert "--encoding" in run(*train, fails=True)
+    run(*train, "--encoding", "cp1251")
+    assert "1" in run("evaluate", "model", "data", "--encoding", "cp1251")
