@@ -29,6 +29,7 @@ _ON_A_SCALE = re.compile(
     r"(?: [-–=] [^\W\d]\D*| \(\D+\))?",  # a survey's "5 - Excellent"
     re.IGNORECASE,
 )
+_FORMULA_ERROR = re.compile(r"#[A-Z/0]+[!?]")  # a spreadsheet's, such as #DIV/0!
 _NO_NUMBER = {"", "-", "?", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"}
 
 
@@ -54,7 +55,7 @@ def number(label: str) -> float | None:
 
 def marks_no_number(label: str) -> bool:
     """Whether the label is how tables write a missing number."""
-    return label.strip().lower() in _NO_NUMBER
+    return label.strip().lower() in _NO_NUMBER or bool(_FORMULA_ERROR.fullmatch(label.strip()))
 
 
 def key(label: str) -> float | str:

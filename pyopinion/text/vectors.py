@@ -1,4 +1,4 @@
-"""Word vectors: word2vec binary and text, GloVe and fastText .vec, gzipped or not."""
+"""Word vectors: word2vec binary and text, GloVe and fastText .vec, compressed or not."""
 
 import codecs
 import io

@@ -128,8 +128,9 @@ def test_semeval(read):
         "Polar_expression": [["liked", "a lot"], ["2:7", "11:16"]],
         "Polarity": "Positive",
     }
+    respelt = opinion | {"Polarity": "ｐｏｓｉｔｉｖｅ."}
     records = [
-        {"sent_id": "review-7-1", "text": "I liked it a lot", "opinions": [opinion, opinion]},
+        {"sent_id": "review-7-1", "text": "I liked it a lot", "opinions": [opinion, respelt]},
         {"sent_id": "review-7-2", "text": "We left", "opinions": []},
     ]
     first, second = read(json.dumps(records))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from typing import Any
+from unicodedata import normalize
 
 from pyopinion.errors import InputError
 from pyopinion.spans.formats.fields import Fields, list_of, marks_of
@@ -17,7 +18,8 @@ def read_link(opinion: Fields) -> Link:
     """Each piece of a part is a mark of its own. An expression's label is its polarity."""
     if "polar_expression" not in opinion and "expression" not in opinion:
         raise InputError('an opinion needs a "Polar_expression"')
-    polarity = str(opinion.get("polarity") or "Expression").strip().capitalize()
+    polarity = normalize("NFKC", str(opinion.get("polarity") or "")).strip(" .").capitalize()
+    polarity = polarity or "Expression"
     parts = []
     for (role, name), label in zip(_ROLES.items(), (polarity, TARGET, HOLDER), strict=True):
         if "polar_expression" in opinion:
