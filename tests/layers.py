@@ -17,7 +17,8 @@ LENGTHS = [5, 2, 6, 1]
 
 def make_layer(cell, device="cpu", features=3, hidden=4, layers=2, **options):
     options = {"bidirectional": True, "dtype": torch.float64, **options}
-    return nn.CELLS[cell](features, hidden, layers, device=device, **options)
+    # Drawn on the CPU, so that a GPU sees the numbers that the host harness saw.
+    return nn.CELLS[cell](features, hidden, layers, **options).to(device)
 
 
 def make_input(layer, steps=6, batch=4):
@@ -27,7 +28,7 @@ def make_input(layer, steps=6, batch=4):
 
 def random_like(layer, *shape):
     weight = next(layer.parameters())
-    return torch.randn(shape, dtype=weight.dtype, device=weight.device, requires_grad=True)
+    return torch.randn(shape, dtype=weight.dtype).to(weight.device).requires_grad_()
 
 
 def has_pair(layer):

@@ -35,7 +35,9 @@ def call_errors(layer: nn.Recurrent, call: Call) -> dict[str, float]:
         zip(("output", "h_n", "c_n"), map(relative_error, actual, expected), strict=False)
     )
 
-    d_results = [torch.randn_like(tensor) for tensor in actual]
+    d_results = [
+        torch.randn(tensor.shape).to(tensor) for tensor in actual
+    ]  # the same on any device
     gradients = (_gradients(ours, actual, d_results), _gradients(exact, expected, d_results))
     given = [
         name
@@ -68,11 +70,24 @@ def _gradients(
     return torch.autograd.grad(total, leaves, materialize_grads=True)
 
 
+def steady_relus(layer: nn.Recurrent) -> None:
+    """Keeps each unit clearly on or off, for comparisons at low precision.
+
+    Rounding moves some sums across zero, where a ReLU's gradient jumps, whatever the kernel.
+    """
+    for w_ih, w_hh, b_ih, _ in layer.all_weights:
+        w_ih.data /= 8 * w_ih.norm(dim=1, keepdim=True).data
+        w_hh.data /= 6
+        b_ih.data.copy_(torch.where(torch.arange(layer.hidden_size) % 3 == 1, -3, 2))
+
+
 def worst_error(cell: str, device: str, dtype: torch.dtype, hidden: int = 77) -> float:
     """Over a two-layer bidirectional stack on an uneven batch, with initial states."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         layer = nn.CELLS[cell](19, hidden, 2, bidirectional=True).to(device, dtype)
+        if dtype.itemsize == 2 and CELL_BY_NAME[cell].has_kink:
+            steady_relus(layer)
         lengths = torch.tensor([9, 0, 4, 1, 9, 7, 3, 8])
         input, h0, c0 = (
             torch.randn(shape).to(device, dtype) for shape in ((9, 8, 19), *[(4, 8, hidden)] * 2)

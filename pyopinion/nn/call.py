@@ -42,6 +42,7 @@ class Call(NamedTuple):
     # bool, shaped as the input less its features and on its device; one direction only. Where it
     # is true, every layer's state is zeroed before that step.
     resets: Tensor | None = None
+    bfloat16: bool = False  # the results are rounded to bfloat16, so the products may be too
     # Kernels never see these two: layerwise.py deals with them.
     w_hr: Sequence[Tensor] = ()  # [proj_size, H] for each layer and direction
     dropout: float = 0.0  # between layers

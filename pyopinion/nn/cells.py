@@ -14,6 +14,7 @@ class Twin(NamedTuple):
 
     mode: str  # RNNBase's; in lower case, the name of the operator
     layer: type[torch.nn.RNNBase]
+    cell: type[torch.nn.RNNCellBase]
 
 
 class OnnxNode(NamedTuple):
@@ -29,6 +30,7 @@ class Cell(NamedTuple):
     step: Callable[[Tensor, Tensor, State], State]
     twin: Twin | None = None
     onnx: OnnxNode | None = None  # without one, the steps are exported as a Scan
+    has_kink: bool = False  # its gradient jumps, so comparisons must allow for rounding there
 
 
 def _relu_step(x: Tensor, r: Tensor, state: State) -> State:
@@ -62,14 +64,15 @@ CELL_BY_NAME = {
         gates=1,
         states=1,
         step=_relu_step,
-        twin=Twin("RNN_RELU", torch.nn.RNN),
+        twin=Twin("RNN_RELU", torch.nn.RNN, torch.nn.RNNCell),
         onnx=OnnxNode("RNN", (0,), {"activations": ["Relu"]}),
+        has_kink=True,
     ),
     "tanh": Cell(
         gates=1,
         states=1,
         step=_tanh_step,
-        twin=Twin("RNN_TANH", torch.nn.RNN),
+        twin=Twin("RNN_TANH", torch.nn.RNN, torch.nn.RNNCell),
         onnx=OnnxNode("RNN", (0,), {"activations": ["Tanh"]}),
     ),
     "gated": Cell(gates=3, states=1, step=_gated_step),
@@ -77,14 +80,14 @@ CELL_BY_NAME = {
         gates=4,
         states=2,
         step=_lstm_step,
-        twin=Twin("LSTM", torch.nn.LSTM),
+        twin=Twin("LSTM", torch.nn.LSTM, torch.nn.LSTMCell),
         onnx=OnnxNode("LSTM", (0, 3, 1, 2), {}),
     ),
     "gru": Cell(
         gates=3,
         states=1,
         step=_gru_step,
-        twin=Twin("GRU", torch.nn.GRU),
+        twin=Twin("GRU", torch.nn.GRU, torch.nn.GRUCell),
         onnx=OnnxNode("GRU", (1, 0, 2), {"linear_before_reset": 1}),
     ),
 }

@@ -1,52 +1,115 @@
-"""Swaps torch's recurrent layers for ours, and back.
+"""Swaps torch's recurrent layers and cells for ours, and back.
 
-Only a layer's class changes. It stays the same object, so its parameters, hooks, mode and every
-reference to it carry on.
+Only a module's class changes, to one that derives from the old. It stays the same object, so its
+parameters, hooks, mode and every reference to it carry on.
 """
 
 import copy
+import copyreg
 import warnings
-from collections.abc import Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch.nn.utils import parametrize
 
-from pyopinion.nn.modules import GRU, LSTM, RNN, Recurrent
+from pyopinion.nn import internals, modules, steps
+from pyopinion.nn.stand_in import StandIn, for_script, original_of
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
-_OURS: dict[type, type] = {torch.nn.RNN: RNN, torch.nn.LSTM: LSTM, torch.nn.GRU: GRU}
-_TORCHS = {ours: torchs for torchs, ours in _OURS.items()}
+# Torch's class and ours.
+_PAIRS = [
+    (original_of(ours), ours)
+    for ours in (
+        modules.RNN,
+        modules.LSTM,
+        modules.GRU,
+        steps.RNNCell,
+        steps.LSTMCell,
+        steps.GRUCell,
+    )
+]
+_converted: dict[type, type] = {}
+
+
+class Converted:
+    """Comes first among the bases of every converted class."""
+
+    def __prepare_scriptable__(self: Any) -> torch.nn.Module:
+        if isinstance(self, modules.Recurrent):
+            return modules.Recurrent.__prepare_scriptable__(self)
+        return for_script(self, original_of(type(self)))
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + ", kernels=pyopinion"  # type: ignore[misc, no-any-return]
+
+
+def is_ours(module: torch.nn.Module) -> bool:
+    return isinstance(module, modules.FusedLayer | steps.FusedCell)
 
 
 def accelerate(model: Model) -> Model:
-    """Converts torch.nn.RNN, LSTM and GRU, but not subclasses, in place. Returns `model`."""
+    """Converts torch.nn's recurrent layers and cells, subclasses too, in place. Returns `model`."""
     for module in model.modules():
-        _swap(module, _OURS)
+        if not is_ours(module):
+            _swap(module, converted_class(parametrize.type_before_parametrizations(module)))
+    if not any(map(is_ours, model.modules())):
+        warnings.warn(
+            f"accelerate found nothing to convert in {type(model).__name__}. TorchScript, and code "
+            "that calls torch's operators itself, need pyopinion.patch_torch(); "
+            "pyopinion.explain(model, *inputs) lists what a model runs",
+            stacklevel=2,
+        )
     return model
 
 
 def restore(model: Model) -> Model:
-    """Converts back in place. GatedRNN stays: torch has no such layer."""
-    for module in model.modules():
-        if _swap(module, _TORCHS) and getattr(module, "recurrent_dropout", None):
+    """Converts back in place. GatedRNN and GatedCell stay: torch has no such modules."""
+    for module in filter(is_ours, model.modules()):
+        own = parametrize.type_before_parametrizations(module)
+        if original_of(own) is own:
+            continue
+        if isinstance(module, modules.Recurrent) and module.recurrent_dropout:
             warnings.warn("torch's layers ignore recurrent_dropout when training", stacklevel=2)
+        vars(module).pop("frozen_weights", None)
+        _swap(module, original_of(own))
     return model
 
 
-def torch_twin(layer: Recurrent) -> torch.nn.Module:
+def torch_twin(layer: modules.Recurrent) -> torch.nn.Module:
     """A copy of one of our layers in torch's class."""
     twin = restore(copy.deepcopy(layer))
     twin.flatten_parameters()
     return twin
 
 
-def _swap(module: torch.nn.Module, classes: Mapping[type, type]) -> bool:
-    target = classes.get(parametrize.type_before_parametrizations(module))
+def converted_class(original: type) -> type | None:
+    pair = next((pair for pair in _PAIRS if issubclass(original, pair[0])), None)
+    if pair is None:
+        return None
+    if original not in _converted:
+        torchs, ours = pair
+        bases: tuple[type, ...] = (ours,) if original is torchs else (original, ours)
+        if issubclass(ours, modules.FusedLayer):
+            internals.let_dynamo_trace(modules.FusedLayer)
+            # A subclass gets only FusedLayer: our other names might be its own too.
+            thin = type(torchs.__name__, (modules.FusedLayer, torchs), {})
+            bases = (ours, torchs) if original is torchs else (original, thin)
+        kind = type("ConvertedType", (StandIn, type(original)), {})
+        copyreg.pickle(kind, _pickled)
+        names = {"stands_for": original, "__module__": __name__, "__doc__": original.__doc__}
+        _converted[original] = kind(original.__name__, (Converted, *bases), names)
+    return _converted[original]
+
+
+def _pickled(cls: Any) -> Any:
+    """A class made at run time has no name to be found by."""
+    return cls.__qualname__ if original_of(cls) is cls else (converted_class, (original_of(cls),))
+
+
+def _swap(module: torch.nn.Module, target: type | None) -> None:
     if target is None:
-        return False
+        return
     if parametrize.is_parametrized(module):  # its class was made for it, to hold its properties
         target = type(type(module).__name__, (target,), dict(vars(type(module))))
     module.__class__ = target
-    return True

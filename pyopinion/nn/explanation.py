@@ -5,7 +5,8 @@ from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence
 
 from pyopinion.nn import route
-from pyopinion.nn.modules import Hidden, Lengths, Recurrent
+from pyopinion.nn.forms import Hidden, Lengths
+from pyopinion.nn.modules import Recurrent
 
 
 def explain(

@@ -33,7 +33,7 @@ def rows_at(call: Call, steps: Tensor) -> Tensor:
 
 
 def padded_rows(call: Call) -> Tensor:
-    """`rows_at` for every step of a call with two-dimensional input: [longest, batch]."""
+    """`rows_at` for every step: [longest, batch]."""
     if call.batch_sizes is not None:
         longest = call.batch_sizes.shape[0]
     else:

@@ -58,7 +58,10 @@ def _with_initial_term(plain: Call, layer: Call, h0: Tensor) -> Call:
     for direction in range(layer.directions):
         rows = layout.rows_at(layer, lengths - 1 if direction else torch.zeros_like(lengths))
         start = layout.unpad(h0[direction][None], rows[None], layer.rows())
-        starts.append(start.unflatten(0, layer.input.shape[:-1]))
+        start = start.unflatten(0, layer.input.shape[:-1])
+        starts.append(
+            start if layer.resets is None else start.masked_fill(layer.resets[..., None], 0)
+        )
     if layer.projected:
         terms = [start @ weight.T for start, weight in zip(starts, w_hh, strict=True)]
         return plain._replace(input=layer.input + torch.cat(terms, -1))

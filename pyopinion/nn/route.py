@@ -43,7 +43,8 @@ def choose(call: Call, sizes: Sizes) -> Route:
         check_counts(call)
     if autocast and dtype != torch.float64:
         dtype = torch.get_autocast_dtype(device)
-    call = call._replace(input=call.input.to(fused.working_dtype(device, dtype)))
+    input = call.input.to(fused.working_dtype(device, dtype))
+    call = call._replace(input=input, bfloat16=dtype == torch.bfloat16)
 
     if onnx.objection(call) is None:
         return Route(call, dtype, onnx, "ONNX has recurrent nodes of its own")

@@ -181,7 +181,7 @@ def test_accelerate_and_restore(device):
 
 
 def test_a_bare_layer_converts_and_gated_stays():
-    assert type(pyopinion.accelerate(torch.nn.GRU(3, 4))) is nn.GRU
+    assert isinstance(pyopinion.accelerate(torch.nn.GRU(3, 4)), nn.GRU)
     assert type(pyopinion.restore(nn.GatedRNN(3, 4))) is nn.GatedRNN
     with pytest.warns(UserWarning, match="ignore recurrent_dropout"):
         pyopinion.restore(nn.GRU(3, 4, recurrent_dropout=0.1))

@@ -129,15 +129,17 @@ def test_opcheck(device, cell, packed):
         [t if t is None else t.detach().requires_grad_() for t in call.differentiable()]
     )
     assert set(
-        torch.library.opcheck(torch.ops.pyopinion.stack, (*arguments_of(call), True)).values()
+        torch.library.opcheck(
+            torch.ops.pyopinion.stack.default, (*arguments_of(call), True)
+        ).values()
     ) == {"SUCCESS"}
 
     call = call.with_differentiable([t if t is None else t.detach() for t in call.differentiable()])
     output, h_n, _, saved = torch.ops.pyopinion.stack(*arguments_of(call), True)
     arguments = (*arguments_of(call), saved, output, h_n, None, [True, True, True])
-    assert set(torch.library.opcheck(torch.ops.pyopinion.stack_backward, arguments).values()) == {
-        "SUCCESS"
-    }
+    assert set(
+        torch.library.opcheck(torch.ops.pyopinion.stack_backward.default, arguments).values()
+    ) == {"SUCCESS"}
 
 
 def run_onnx(path, arguments):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pyopinion.nn import internals
-from pyopinion.nn.backends import Kernels, cpu, cuda, reference
+from pyopinion.nn.backends import Kernels, cpu, cuda, loops, reference
 from pyopinion.nn.call import Call, Outputs, Wanted
 
 Optionals = Sequence[Tensor | None]
@@ -19,10 +19,34 @@ KERNELS: dict[str, Kernels] = {"cpu": cpu, "cuda": cuda}
 
 def run(call: Call) -> Outputs:
     """`call` must be valid already, unless its kernels check it."""
+    if not call.needs_gradient():
+        return outputs_of(call, KERNELS[call.input.device.type].forward(call, False))
+    call = with_own_marks(call, Tensor.clone)
+    outputs: Outputs = _Direct.apply(call, *loops.join(call), *call.differentiable())  # type: ignore[no-untyped-call, unused-ignore]
+    return outputs
+
+
+def run_step(call: Call, input: Tensor, h0: Tensor | None, c0: Tensor | None) -> Any:
+    """The new state after one step of one layer, shaped like the tensors that `call` views."""
     if call.needs_gradient():
-        outputs: Outputs = _Direct.apply(call, *call.differentiable())  # type: ignore[no-untyped-call, unused-ignore]
-        return outputs
-    return outputs_of(call, KERNELS[call.input.device.type].forward(call, False))
+        return _Step.apply(call, *loops.join(call), input, h0, c0, *call.weights)  # type: ignore[no-untyped-call, unused-ignore]
+    return _state_of(KERNELS[input.device.type].forward(call, False), input)
+
+
+def _state_of(results: Sequence[Any], input: Tensor) -> Any:
+    # In place, since autograd forbids editing a view that a Function made.
+    leading = 0 if input.dim() == 2 else (0, 1)
+    h, c = results[1].squeeze_(leading), results[2]
+    return h if c is None else (h, c.squeeze_(leading))
+
+
+def with_own_marks(call: Call, copy: Callable[[Tensor], Tensor]) -> Call:
+    """Backward reads these again, and NumPy can refill them without autograd's knowing."""
+    if call.lengths is not None:
+        call = call._replace(lengths=copy(call.lengths))
+    if call.batch_sizes is not None:
+        call = call._replace(batch_sizes=copy(call.batch_sizes))
+    return call if call.resets is None else call._replace(resets=copy(call.resets))
 
 
 def outputs_of(call: Call, results: Sequence[Any]) -> Outputs:
@@ -33,7 +57,7 @@ def remember(ctx: Any, call: Call, saved: Tensor | None) -> None:
     ctx.save_for_backward(
         saved, call.lengths, call.batch_sizes, call.mask, call.resets, *call.differentiable()
     )
-    ctx.settings = (call.cell, call.directions, call.bias, call.projected)
+    ctx.settings = (call.cell, call.directions, call.bias, call.projected, call.bfloat16)
     ctx.set_materialize_grads(False)
 
 
@@ -45,7 +69,9 @@ def gradients(
 ) -> list[Tensor | None]:
     """`needed` and the result follow Call.differentiable."""
     saved, lengths, batch_sizes, mask, resets, input, h0, c0, *weights = ctx.saved_tensors
-    call = Call(input, weights, h0, c0, lengths, batch_sizes, mask, *ctx.settings, resets)
+    cell, directions, bias, projected, bfloat16 = ctx.settings
+    tensors = (input, weights, h0, c0, lengths, batch_sizes, mask)
+    call = Call(*tensors, cell, directions, bias, projected, resets, bfloat16)
     d_results = outputs_of(call, d_results)
     if internals.backward_needs_torch(d_results):
         return reference.differentiate(call, d_results)
@@ -63,15 +89,51 @@ def backward(
     return [d.input, d.h0, d.c0, *d.weights]
 
 
+def _weight_gradients(call: Call, d_results: Optionals) -> Optionals:
+    wanted = Wanted(input=False, weights=True, state=False)
+    return backward(call, call.input.new_empty(0), d_results, wanted)[3:]
+
+
+def _backward_in_loop(
+    loop: loops.Loop, call: Call, saved: Tensor, d_results: Optionals, wanted: Wanted
+) -> list[Tensor | None]:
+    loop.defer(call, d_results, _weight_gradients)
+    if not (wanted.input or wanted.state):
+        return [None] * (3 + len(call.weights))
+    return backward(call, saved, d_results, Wanted(wanted.input, False, wanted.state))
+
+
 class _Direct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: Call, *differentiable: Tensor | None) -> Outputs:
+    def forward(
+        ctx: Any, call: Call, loop: loops.Loop | None, token: Tensor | None, *_: Tensor | None
+    ) -> Any:
         results = KERNELS[call.input.device.type].forward(call, True)
         remember(ctx, call, results.saved)
-        ctx.context = results.context
+        ctx.loop, ctx.kernel = loop, partial(backward, context=results.context)
+        if loop is not None and token is not None:
+            ctx.kernel = partial(_backward_in_loop, loop)
         return outputs_of(call, results)
 
     @staticmethod
     def backward(ctx: Any, *d_results: Tensor | None) -> tuple[Tensor | None, ...]:
-        kernel = partial(backward, context=ctx.context)
-        return None, *gradients(ctx, ctx.needs_input_grad[1:], d_results, kernel)
+        if ctx.loop is not None:
+            ctx.loop.close()
+        return None, None, None, *gradients(ctx, ctx.needs_input_grad[3:], d_results, ctx.kernel)
+
+
+class _Step(torch.autograd.Function):
+    """_Direct without the five view nodes that would otherwise surround each step."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        input = arguments[3]
+        ctx.leading = (None,) * (3 - input.dim())
+        return _state_of(_Direct.forward(ctx, *arguments), input)
+
+    @staticmethod
+    def backward(ctx: Any, d_h: Tensor | None, d_c: Tensor | None = None) -> tuple[Any, ...]:
+        leading, first = ctx.leading, (0,) * len(ctx.leading)
+        d_state = (None if d is None else d[leading] for d in (d_h, d_c))
+        d = _Direct.backward(ctx, None, *d_state)
+        return *d[:3], *(None if part is None else part[first] for part in d[3:6]), *d[6:]

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pyopinion.nn.backends.pieces import Pieces
 from pyopinion.nn.call import Call, Gradients, Results, Wanted
 from pyopinion.nn.cells import CELL_BY_NAME
 from pyopinion.nn.extension import native
@@ -56,17 +57,20 @@ def _readable(call: Call) -> Call:
     )
 
 
-def _saved_size(call: Call, tokens: int) -> int:
+def _saved_size(call: Call, tokens: int, batch: int) -> int:
     """Stack::saved_per_layer in csrc/cpu/stack.h, for every layer."""
-    rows = tokens * (1 + _SAVED_VALUES[call.cell, call.mask is not None]) + call.batch()
+    rows = tokens * (1 + _SAVED_VALUES[call.cell, call.mask is not None]) + batch
     return native.SAVED_HEADER + rows * call.scans() * call.hidden()
 
 
 def saved_size(call: Call) -> int:
-    return _saved_size(call, call.rows())
+    pieces = 0 if call.resets is None else call.rows()  # the most that resets can add
+    return _saved_size(call, call.rows(), call.batch() + pieces)
 
 
 def forward(call: Call, save: bool) -> Results:
+    if call.resets is not None:
+        return Pieces(call).forward(forward, call, save)
     call = _readable(call)
     cell, hidden, new = call.record(), call.hidden(), call.input.new_empty
     output = new(*tuple(call.input.shape)[:-1], call.directions * hidden)
@@ -77,7 +81,7 @@ def forward(call: Call, save: bool) -> Results:
         tokens = call.rows()
         if call.lengths is not None and call.input.dim() == 3:
             tokens = min(tokens, abs(int(call.lengths.sum())))  # bad lengths are refused below
-        saved = new(_saved_size(call, tokens))
+        saved = new(_saved_size(call, tokens, call.batch()))
     results = Results(output, h_n, c_n, saved)
     native.forward(call, torch.get_num_threads(), results)
     return results
@@ -92,6 +96,9 @@ def backward(
     wanted: Wanted,
     context: Any = None,
 ) -> Gradients:
+    if call.resets is not None:
+        pieces: Pieces = context or Pieces(call)
+        return pieces.backward(backward, call, saved, (d_output, d_h_n, d_c_n), wanted)
     call = _readable(call)
     d_input = call.input.new_empty(*call.input.shape) if wanted.input else None
     d_h0 = torch.empty_like(call.h0) if wanted.state and call.h0 is not None else None

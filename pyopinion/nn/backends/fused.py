@@ -1,6 +1,8 @@
 """Our own kernels, on whichever device holds the input."""
 
+import sys
 import warnings
+from itertools import groupby
 
 import torch
 
@@ -8,6 +10,7 @@ from pyopinion.nn import internals, layerwise, proj_size
 from pyopinion.nn.backends import autograd, ops, torch_kernel
 from pyopinion.nn.backends.autograd import KERNELS
 from pyopinion.nn.call import Call, Outputs
+from pyopinion.nn.cells import CELL_BY_NAME
 
 DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _warned: set[str] = set()
@@ -45,8 +48,8 @@ def objection(call: Call) -> str | None:
     obstacle = _obstacle(input.device)
     if obstacle is not None or not torch_kernel.can_express(call):
         return obstacle
-    if internals.is_jit_traced() and internals.is_exporting_onnx():
-        return "the TorchScript exporter knows torch's kernels"
+    if internals.is_jit_traced():
+        return "a TorchScript file must load without pyopinion"
     if _needs_op(call):
         return None
     return (
@@ -67,7 +70,52 @@ def describe(call: Call) -> str:
 
 
 def run(call: Call) -> Outputs:
-    return layerwise.run(ops.run if _needs_op(call) else autograd.run, call.to(call.input.dtype))
+    if not _needs_op(call):
+        return layerwise.run(autograd.run, call.to(call.input.dtype))
+    # Torch's kernel casts the weights itself, into one buffer.
+    return layerwise.run(_run_as_op, call.to(call.input.dtype) if call.w_hr else call)
+
+
+def _run_as_op(call: Call) -> Outputs:
+    if not call.input.is_meta and torch_kernel.can_express(call) and _hands_over(call):
+        return ops.run(call, by_torch=True)
+    return ops.run(call.to(call.input.dtype))
+
+
+def _hands_over(call: Call) -> bool:
+    """`prefers_torch` for a batch whose size may be symbolic: a graph serves a range of sizes."""
+    input, batch = call.input, call.batch()
+    layer = (call.cell, int(call.hidden()), call.directions, call.batch_sizes is not None)
+    usual, exceptions = _answers(input.device, input.dtype, *layer)
+    if torch.compiler.is_exporting():  # which allows no test of a dynamic size
+        return usual
+    for least, most in exceptions:
+        if internals.holds(batch >= least) and internals.holds(batch <= most):
+            return not usual
+    return usual
+
+
+@internals.constant_when_compiled
+def _answers(
+    device: torch.device, dtype: torch.dtype, cell: str, hidden: int, directions: int, packed: bool
+) -> tuple[bool, tuple[tuple[int, int], ...]]:
+    """Whether torch's kernel wins on a batch of 32, and the ranges of sizes where that differs."""
+    element, steps = torch.empty((), device=device, dtype=dtype), 32
+
+    def wins(batch: int) -> bool:
+        input = element.expand((steps * batch, hidden) if packed else (steps, batch, hidden))
+        weights = [element.expand(CELL_BY_NAME[cell].gates * hidden, hidden)] * 2 * directions
+        h0 = element.expand(directions, batch, hidden)
+        sizes = torch.full((steps,), batch, device="cpu") if packed else None
+        call = Call(input, weights, h0, None, None, sizes, None, cell, directions, False, False)
+        return KERNELS[device.type].prefers_torch(call) is not None
+
+    usual, ranges = wins(32), []
+    for answer, run in groupby((2**power for power in range(17)), wins):
+        if answer != usual:
+            sizes = list(run)
+            ranges.append((sizes[0], sys.maxsize if sizes[-1] == 2**16 else 2 * sizes[-1] - 1))
+    return usual, tuple(ranges)
 
 
 def _needs_op(call: Call) -> bool:

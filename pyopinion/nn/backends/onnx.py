@@ -16,7 +16,9 @@ def objection(call: Call) -> str | None:
     if not internals.is_jit_traced():
         return None
     if not torch_kernel.can_express(call):
-        raise ValueError("the gated cell and lengths= need torch.onnx.export(..., dynamo=True)")
+        raise ValueError(
+            "the gated cell, lengths= and resets= need torch.onnx.export(..., dynamo=True)"
+        )
     return "the TorchScript exporter knows torch's kernels"
 
 
@@ -35,7 +37,11 @@ def _run_layer(layer: Call) -> Outputs:
         )
     tensors = [None if tensor is None else tensor.detach() for tensor in layer.differentiable()]
     layer = layer.with_differentiable(tensors)
-    return _node(layer) if layer.record().onnx else reference.run_stack(layer, _scan_node)
+    return (
+        _node(layer)
+        if layer.record().onnx and layer.resets is None
+        else reference.run_stack(layer, _scan_node)
+    )
 
 
 def describe_node(layer: Call) -> tuple[str, dict[str, Any], list[Tensor | None]]:

@@ -1,0 +1,129 @@
+"""The cells as modules that take one step, with torch.nn's constructors and results."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Proxy
+
+from pyopinion.nn import forms, internals, route
+from pyopinion.nn.backends import autograd, fused
+from pyopinion.nn.call import Call
+from pyopinion.nn.cells import CELL_BY_NAME
+from pyopinion.nn.forms import Hidden
+from pyopinion.nn.stand_in import StandIn, for_script, original_of, record_for_fx
+from pyopinion.nn.validation import Sizes
+
+_WEIGHT_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+
+
+class FusedCell(torch.nn.RNNCellBase):
+    """Little but `forward`, so that it can go under anyone's subclass of torch's cells."""
+
+    fused_cell: str
+    frozen_weights: Any = None
+
+    def forward(self, input: Tensor, hx: Hidden | None = None) -> Any:
+        state = try_step(self.fused_cell, weights_of(self), input, hx)
+        if state is not None:
+            return state
+        if isinstance(input, Proxy):
+            return record_for_fx(self, input, hx)
+        return super().forward(input, hx)  # on a GPU, torch's own step is one fused kernel too
+
+    def describe_call(self, input: Tensor, hx: Hidden | None) -> Call:
+        return _describe(self.fused_cell, weights_of(self), input, hx)
+
+    def declared_sizes(self) -> Sizes:
+        return Sizes(self.input_size, self.hidden_size, 0)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "qconfig" and value is not None:  # quantisation takes only torch's very class
+            self.__class__ = original_of(type(self))
+
+    def __prepare_scriptable__(self) -> torch.nn.Module:
+        twin = CELL_BY_NAME[self.fused_cell].twin
+        return for_script(self, twin.cell if twin else None)
+
+
+def weights_of(module: torch.nn.RNNCellBase) -> list[Tensor]:
+    weights = internals.parameters_of(module, _WEIGHT_NAMES)
+    return weights[:2] if weights[2] is None and weights[3] is None else weights
+
+
+def _describe(cell: str, weights: Sequence[Tensor], input: Tensor, hx: Hidden | None) -> Call:
+    """As one step of one layer."""
+    dimensions = input.dim()
+    if dimensions != 1 and dimensions != 2:
+        raise ValueError(f"Expected input to be 1D or 2D, got {dimensions}D instead")
+    leading = (None,) * (3 - dimensions)
+    h0, c0 = forms.as_states(cell, hx, dimensions)
+    h0, c0 = None if h0 is None else h0[leading], None if c0 is None else c0[leading]
+    return Call(
+        input[leading], weights, h0, c0, None, None, None, cell, 1, len(weights) == 4, False
+    )
+
+
+def try_step(cell: str, weights: Sequence[Tensor], input: Tensor, hx: Any) -> Any:
+    """The new state from the CPU kernels, or None if they do not take the call, good or bad."""
+    if internals.is_traced() or type(input) is not Tensor or not input.is_cpu:
+        return None
+    try:
+        call = _describe(cell, weights, input, hx)
+        if fused.takes_unchecked(call):
+            return autograd.run_step(call, input, *forms.as_states(cell, hx, input.dim()))
+    except (TypeError, ValueError, RuntimeError, KeyError):
+        pass  # the caller's other way names the fault
+    return None
+
+
+class RNNCell(FusedCell, torch.nn.RNNCell, metaclass=StandIn):
+    """torch.nn.RNNCell."""
+
+    stands_for = torch.nn.RNNCell
+
+    @property
+    def fused_cell(self) -> str:  # type: ignore[override]
+        return self.nonlinearity
+
+
+class LSTMCell(FusedCell, torch.nn.LSTMCell, metaclass=StandIn):
+    """torch.nn.LSTMCell."""
+
+    stands_for = torch.nn.LSTMCell
+    fused_cell = "lstm"
+
+
+class GRUCell(FusedCell, torch.nn.GRUCell, metaclass=StandIn):
+    """torch.nn.GRUCell."""
+
+    stands_for = torch.nn.GRUCell
+    fused_cell = "gru"
+
+
+class _AsLayer(torch.nn.RNNCellBase):
+    """Takes the place of torch's cell where it has none."""
+
+    def forward(self: Any, input: Tensor, hx: Hidden | None = None) -> Any:
+        _, h, c = route.run(self.describe_call(input, hx), self.declared_sizes())
+        shape = (*input.shape[:-1], self.hidden_size)
+        return h.view(shape) if c is None else (h.view(shape), c.view(shape))
+
+
+class GatedCell(FusedCell, _AsLayer):
+    """One step of GatedRNN, with torch.nn.GRUCell's constructor and parameter names."""
+
+    fused_cell = "gated"
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        gates = CELL_BY_NAME[self.fused_cell].gates
+        super().__init__(input_size, hidden_size, bias, gates, device, dtype)
