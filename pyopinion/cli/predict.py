@@ -14,7 +14,7 @@ import warnings
 
 from pyopinion.cli import arguments
 
-FORMATS = ("jsonl", "json", "csv", "conll", "text", "html")
+FORMATS = ("jsonl", "json", "csv", "conll", "semeval", "text", "html")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

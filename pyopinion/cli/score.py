@@ -1,6 +1,7 @@
 """Score any system's spans against gold spans: proportional, binary and exact.
 
 The two files hold the same text, in any corpus format. They may split it differently.
+Where both link their spans, whole opinions are scored too.
 
 examples:
   pyopinion score gold.conll system.conll

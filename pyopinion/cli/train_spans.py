@@ -1,6 +1,7 @@
 """Train a tagger of opinion expressions, or of any other spans.
 
-DATA is CoNLL columns, JSON lines with character offsets, SemEval-2022 JSON or the MPQA folder.
+DATA is CoNLL columns, JSON with character offsets, Label Studio's or brat's files, SemEval's XML or
+JSON, ASTE triplets or the MPQA folder. Where it links its spans, the links are learned too.
 
 examples:
   pyopinion train spans train.conll --out tagger.model

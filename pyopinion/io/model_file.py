@@ -17,7 +17,7 @@ from pyopinion.errors import FilePath, InputError
 from pyopinion.io.atomic import replacing
 from pyopinion.io.files import open_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = "pyopinion"  # the only one: safetensors writes several keys in a random order
 _STRINGS = "strings/"
 
@@ -30,18 +30,19 @@ class ModelFile:
     settings: dict[str, Any]  # small, and plain JSON
     tensors: dict[str, torch.Tensor]
     strings: dict[str, list[str]] = field(default_factory=dict)  # long lists, such as vocabularies
+    version: int = 1  # the oldest format that can hold it
 
     def __reduce__(self) -> tuple[Any, ...]:
         """As arrays: multiprocessing would send tensors through shared memory, which is scarce."""
         arrays = {name: value.detach().cpu().numpy() for name, value in self.tensors.items()}
-        return _from_arrays, (self.task, self.settings, arrays, self.strings)
+        return _from_arrays, (self.task, self.settings, arrays, self.strings, self.version)
 
     def write(self, path: FilePath) -> None:
         tensors = {name: value.detach().cpu().contiguous() for name, value in self.tensors.items()}
         for name, strings in self.strings.items():
             encoded = bytearray(json.dumps(strings, separators=(",", ":")), "ascii")
             tensors[_STRINGS + name] = torch.frombuffer(encoded, dtype=torch.uint8)
-        header = {"format_version": FORMAT_VERSION, "task": self.task, "settings": self.settings}
+        header = {"format_version": self.version, "task": self.task, "settings": self.settings}
         header["checksum"] = checksum(header, tensors)
         with replacing(path) as scratch:
             try:
@@ -71,13 +72,19 @@ class ModelFile:
             for name in list(tensors)
             if name.startswith(_STRINGS)
         }
-        return cls(header["task"], header["settings"], tensors, strings)
+        return cls(header["task"], header["settings"], tensors, strings, version)
 
 
 def _from_arrays(
-    task: str, settings: dict[str, Any], arrays: dict[str, Any], strings: dict[str, list[str]]
+    task: str,
+    settings: dict[str, Any],
+    arrays: dict[str, Any],
+    strings: dict[str, list[str]],
+    version: int,
 ) -> ModelFile:
-    return ModelFile(task, settings, {k: torch.from_numpy(a) for k, a in arrays.items()}, strings)
+    return ModelFile(
+        task, settings, {k: torch.from_numpy(a) for k, a in arrays.items()}, strings, version
+    )
 
 
 def is_model_file(path: FilePath) -> bool:

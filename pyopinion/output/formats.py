@@ -33,7 +33,7 @@ def write_records(
         case "html":
             parts = report.html_parts(records, renderer, name)
         case _ if form in renderer.own_formats():
-            parts = renderer.own_formats()[form](records)
+            parts = renderer.own_formats()[form](records, columns)
         case _:
             raise InputError(f"{renderer.title.lower()} cannot be written as {form}")
     if out.isatty():

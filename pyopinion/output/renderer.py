@@ -63,8 +63,8 @@ class Renderer(ABC, Generic[Prediction]):
         """Those of a mistake's cells, after its row and text."""
         return ["gold"]
 
-    def own_formats(self) -> dict[str, Callable[[Iterable[Record]], Iterable[str]]]:
-        """The writers of formats that only this task has, by name."""
+    def own_formats(self) -> dict[str, Callable[[Iterable[Record], Sequence[str]], Iterable[str]]]:
+        """The writers of formats that only this task has, from records and input columns."""
         return {}
 
 

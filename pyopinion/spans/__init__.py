@@ -7,9 +7,10 @@ from pyopinion.spans.metrics import Scores
 from pyopinion.spans.model import SpanTagger
 from pyopinion.spans.scoring import score
 from pyopinion.spans.train import train
-from pyopinion.spans.types import Sentence, Span, TaggedText, TokenSpan
+from pyopinion.spans.types import Opinion, Sentence, Span, TaggedText, TokenSpan
 
 __all__ = [
+    "Opinion",
     "Scores",
     "Sentence",
     "Span",

@@ -111,7 +111,10 @@ def _content(example: Example) -> str | tuple[str, ...]:
 
 def digest(examples: Sequence[Example]) -> str:
     """Tells whether a resumed run has the data that it started with."""
-    fields = [(_content(example), example.spans, example.document) for example in examples]
+    fields: list[object] = [
+        (_content(example), example.spans, example.document) for example in examples
+    ]
+    fields += [e.opinions for e in examples if isinstance(e, TaggedText) and e.opinions]
     return xxhash.xxh3_64_hexdigest(json.dumps(fields, default=int).encode())
 
 

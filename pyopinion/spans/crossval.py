@@ -1,7 +1,7 @@
 """Cross-validation that survives interruption."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import Any, Unpack
@@ -13,7 +13,7 @@ from pyopinion.io.atomic import replacing
 from pyopinion.io.files import parse_json, read_text
 from pyopinion.spans.corpus import Data, digest, hold_out, is_folder, partition, read_corpus
 from pyopinion.spans.formats.mpqa import FOLDS, Fold, Mpqa
-from pyopinion.spans.metrics import LabelScores, Measure, Scores
+from pyopinion.spans.metrics import LabelScores, Measure, OpinionScores, Scores
 from pyopinion.spans.recipes import Changes, choose_recipe
 from pyopinion.spans.train import Trainer
 from pyopinion.spans.types import Example
@@ -38,14 +38,14 @@ class CrossValidation:
         for scores in self.folds.values():
             for label, own in scores.items():
                 by_label.setdefault(label, []).append(own)
-        means = {
-            label: np.mean([astuple(s) for s in own], axis=0) for label, own in by_label.items()
-        }
+        linked = [scores.opinions for scores in self.folds.values() if scores.opinions]
+
+        def means(folds: Sequence[LabelScores | OpinionScores]) -> Iterator[Measure]:
+            return (Measure(*row) for row in np.mean(list(map(astuple, folds)), axis=0).tolist())
+
         return Scores(
-            {
-                label: LabelScores(*(Measure(*row) for row in mean.tolist()))
-                for label, mean in means.items()
-            }
+            {label: LabelScores(*means(own)) for label, own in by_label.items()},
+            OpinionScores(*means(linked)) if linked else None,
         )
 
     def to_json(self) -> dict[str, Any]:

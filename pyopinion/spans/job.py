@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from pyopinion.errors import InputError
 from pyopinion.io.model_file import ModelFile, checksum
@@ -14,13 +15,15 @@ from pyopinion.spans.corpus import digest
 from pyopinion.spans.decoding import BEGIN, OUTSIDE, decode, encode_tags
 from pyopinion.spans.encoder import Encoder
 from pyopinion.spans.inputs import Inputs, Sources
+from pyopinion.spans.link_metrics import linked_texts
+from pyopinion.spans.links import GoldLinks, Linking
 from pyopinion.spans.metrics import check_labels, check_shared_label, score_tables
 from pyopinion.spans.model import SpanTagger
 from pyopinion.spans.network import Networks
 from pyopinion.spans.recipes import Recipe
 from pyopinion.spans.table import SpanTable
 from pyopinion.spans.thresholds import best_thresholds
-from pyopinion.spans.tokenized import Style, flatten, labels_of
+from pyopinion.spans.tokenized import Style, flatten, flatten_links, labels_of
 from pyopinion.spans.types import Example
 from pyopinion.spans.words import Spellings, WordVectors
 from pyopinion.text.ragged import Integers
@@ -34,6 +37,8 @@ _MEAN = "mean F1"
 _FEW_UPDATES, _FEW_SPANS = 300, 100
 # Each layer of small initial weights shrinks the signal, and past this many nothing is learned.
 _SMALL_LAYERS = 3
+_LINK_WEIGHT = 1.0
+_LEAST_SCORES = (0.3, 0.2, 0.4, 0.5, 0.1)  # of an opinion; the first of equally good ones wins
 
 
 class TaggerJob(Job):
@@ -76,11 +81,16 @@ class TaggerJob(Job):
         self.batch_count = math.ceil(len(self.train.lengths) / recipe.batch_size)
         self.optimisation = recipe.length.fitted(recipe.optimisation, self.batch_count)
         torch.manual_seed(run.seed)
-        network = _initialised(recipe, sources, len(labels), overlapping).to(device)
+        linking = Linking.of(train)
+        network = _initialised(recipe, sources, len(labels), overlapping, bool(linking)).to(device)
         self.network = network
         self.tagger = SpanTagger(
-            tuple(labels), overlapping, style, recipe.architecture, sources, network
+            tuple(labels), overlapping, style, recipe.architecture, sources, network, None, linking
         )
+        self.links = None
+        if linking:
+            spans, links = flatten_links(train, labels, style)
+            self.links = GoldLinks(spans, links, linking.roles(labels), self.train.lengths)
 
     def batches(self, random: np.random.Generator) -> Sequence[Integers]:
         order = random.permutation(len(self.train.lengths))
@@ -102,7 +112,19 @@ class TaggerJob(Job):
             loss = torch.nn.functional.cross_entropy(
                 logits.flatten(0, 1), tags.repeat(len(logits), 1), self.tag_weights, reduction="sum"
             )
+        if self.links:
+            loss = loss + _LINK_WEIGHT * self._link_loss(self.links, examples, outputs)
         return loss / len(logits) if self.recipe.mean_loss else loss
+
+    def _link_loss(
+        self, links: GoldLinks, examples: Integers, outputs: list[torch.Tensor]
+    ) -> torch.Tensor | float:
+        spans, pairs, linked = links.batch(examples)
+        if not len(linked):
+            return 0.0
+        logits = self.tagger.network.link_logits(outputs, spans, pairs)
+        truth = upload(linked, logits.device).to(logits.dtype).expand_as(logits)
+        return binary_cross_entropy_with_logits(logits, truth, reduction="sum")
 
     def divisor(self, batch: Integers) -> float:
         return float(self.train.lengths[batch].sum()) if self.recipe.mean_loss else 1.0
@@ -133,7 +155,23 @@ class TaggerJob(Job):
         self.found = decode(probabilities, lengths, self.tagger.thresholds, overlapping).spans
         scores = score_tables(self.dev_spans, self.found, self.labels)
         figures = {f"{label} F1": scores[label].proportional.f1 for label in self.labels}
-        return figures | {_MEAN: float(np.mean(list(figures.values())))}
+        mean = float(np.mean(list(figures.values())))
+        if (linked := self._tune_links()) is not None:
+            figures["opinions F1"], mean = linked, (mean + linked) / 2
+        return figures | {_MEAN: mean}
+
+    def _tune_links(self) -> float | None:
+        """Set the least score of an opinion, and return the mean of its two F1s."""
+        tagger = self.tagger
+        if not (linking := tagger.linking) or not linked_texts(self.examples[1]):
+            return None
+        tagger.linking = linking._replace(least_score=min(_LEAST_SCORES))
+        matching = tagger.matching(self.examples[1], tagger.tag(self.dev))
+        assert matching is not None
+        scores = {least: matching.scores(least) for least in _LEAST_SCORES}
+        merits = {least: (own.graph.f1 + own.exact.f1) / 2 for least, own in scores.items()}
+        tagger.linking = linking._replace(least_score=max(merits, key=merits.__getitem__))
+        return max(merits.values())
 
     def identity(self) -> dict[str, object]:
         vectors, _, encoder = self.tagger.sources
@@ -183,8 +221,10 @@ def _checked_labels(train: Sequence[Example], dev: Sequence[Example]) -> list[st
     return labels
 
 
-def _initialised(recipe: Recipe, sources: Sources, labels: int, overlapping: bool) -> Networks:
-    network = Networks(recipe.architecture, sources, labels, overlapping, recipe.dropout)
+def _initialised(
+    recipe: Recipe, sources: Sources, labels: int, overlapping: bool, linked: bool
+) -> Networks:
+    network = Networks(recipe.architecture, sources, labels, overlapping, recipe.dropout, linked)
     for name, parameter in network.named_parameters():
         if recipe.one_bias and "bias_hh" in name:
             parameter.requires_grad_(False).zero_()

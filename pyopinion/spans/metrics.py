@@ -11,6 +11,7 @@ from pyopinion.errors import InputError
 from pyopinion.spans.table import SpanTable, covered
 
 ALL = "all"
+_OPINIONS = "opinions"
 MEASURES = ("proportional", "binary", "exact")
 
 
@@ -19,6 +20,10 @@ class Measure:
     precision: float
     recall: float
     f1: float
+
+    @classmethod
+    def of(cls, precision: float, recall: float) -> "Measure":
+        return cls(precision, recall, 2 * precision * recall / ((precision + recall) or 1))
 
 
 @dataclass(frozen=True)
@@ -29,10 +34,17 @@ class LabelScores:
 
 
 @dataclass(frozen=True)
+class OpinionScores:
+    graph: Measure
+    exact: Measure
+
+
+@dataclass(frozen=True)
 class Scores(Mapping[str, LabelScores]):
     """The scores of each label and, under "all", of their spans pooled."""
 
     by_label: dict[str, LabelScores]
+    opinions: OpinionScores | None = None  # where both sides have links
 
     def __getitem__(self, label: str) -> LabelScores:
         return self.by_label[label]
@@ -44,33 +56,43 @@ class Scores(Mapping[str, LabelScores]):
         return len(self.by_label)
 
     def to_json(self) -> dict[str, dict[str, dict[str, float]]]:
-        return {label: asdict(scores) for label, scores in self.items()}
+        linked = {_OPINIONS: asdict(self.opinions)} if self.opinions else {}
+        return {label: asdict(scores) for label, scores in self.items()} | linked
 
     @classmethod
     def from_json(cls, saved: dict[str, dict[str, dict[str, float]]]) -> "Scores":
         def measure(values: dict[str, float]) -> Measure:
             return Measure(**{name: float(value) for name, value in values.items()})
 
+        linked = saved[_OPINIONS] if "graph" in saved.get(_OPINIONS, {}) else None
         return cls(
             {
                 label: LabelScores(*(measure(own[name]) for name in MEASURES))
                 for label, own in saved.items()
-            }
+                if own is not linked
+            },
+            OpinionScores(measure(linked["graph"]), measure(linked["exact"])) if linked else None,
         )
 
     def __str__(self) -> str:
         """Percentages as text, a line per label."""
-        width = max(map(len, self))
-        lines = [
-            " " * width + "".join(f"{name:>22}" for name in MEASURES),
-            " " * width + f"{'P':>10}{'R':>6}{'F1':>6}" * len(MEASURES),
-        ]
-        for label, scores in self.to_json().items():
-            groups = [
-                "".join(f"{100 * x:6.1f}" for x in scores[name].values()) for name in MEASURES
-            ]
-            lines.append("    ".join([label.ljust(width), *groups]))
-        return "\n".join(lines)
+        tables = [{label: asdict(scores) for label, scores in self.items()}]
+        if self.opinions:
+            tables.append({_OPINIONS: asdict(self.opinions)})
+        width = max(len(label) for table in tables for label in table)
+        return "\n\n".join(_table(table, width) for table in tables)
+
+
+def _table(rows: dict[str, dict[str, dict[str, float]]], width: int) -> str:
+    names = list(next(iter(rows.values())))
+    lines = [
+        " " * width + "".join(f"{name:>22}" for name in names),
+        " " * width + f"{'P':>10}{'R':>6}{'F1':>6}" * len(names),
+    ]
+    for label, scores in rows.items():
+        groups = ["".join(f"{100 * x:6.1f}" for x in own.values()) for own in scores.values()]
+        lines.append("    ".join([label.ljust(width), *groups]))
+    return "\n".join(lines)
 
 
 def check_labels(labels: Sequence[str]) -> None:
@@ -123,6 +145,4 @@ def credit(gold: SpanTable, predicted: SpanTable) -> NDArray[np.float64]:
 
 def label_scores(sums: NDArray[np.float64]) -> LabelScores:
     fractions = sums[:, :3] / np.maximum(sums[:, 3:], 1)
-    return LabelScores(
-        *(Measure(p, r, 2 * p * r / (p + r) if p + r else 0.0) for p, r in fractions.T.tolist())
-    )
+    return LabelScores(*(Measure.of(*own) for own in fractions.T.tolist()))

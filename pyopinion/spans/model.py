@@ -1,31 +1,45 @@
 """A trained tagger: prediction, evaluation and its model file."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from pyopinion.errors import InputError
 from pyopinion.io.model_file import ModelFile
 from pyopinion.model import Model
 from pyopinion.output.renderer import Record
 from pyopinion.spans.corpus import Data, read_corpus
-from pyopinion.spans.decoding import TAGS, Decoded, Floats, Thresholds, decode
+from pyopinion.spans.decoding import TAGS, Floats, Thresholds, decode
 from pyopinion.spans.encoder import Encoder
-from pyopinion.spans.inputs import Inputs, Sources
+from pyopinion.spans.inputs import Batch, Inputs, Sources
+from pyopinion.spans.link_metrics import Matching, linked_texts
+from pyopinion.spans.links import Linking, Links, opinions_of, pairs_of
 from pyopinion.spans.metrics import Scores, check_shared_label, score_tables
 from pyopinion.spans.mistakes import mistakes
 from pyopinion.spans.network import Architecture, Dropout, Networks
 from pyopinion.spans.render import SpanRenderer
+from pyopinion.spans.table import SpanTable
 from pyopinion.spans.tokenized import Style, Tokenized, flatten, labels_of
-from pyopinion.spans.types import Span, TaggedText
+from pyopinion.spans.types import Example, Opinion, Span, TaggedText
 from pyopinion.spans.words import Spellings, WordVectors
 from pyopinion.text.ragged import edges
+from pyopinion.text.tokens import Tokens
 from pyopinion.text.vocabulary import Vocabulary
 
 _FINGERPRINT_TOLERANCE = 0.05  # far above the difference between devices
+
+
+class Found(NamedTuple):
+    """Spans in the order of their starts, and the links between them that could count."""
+
+    spans: SpanTable
+    scores: NDArray[np.float64]
+    links: Links
 
 
 @dataclass(eq=False, repr=False)
@@ -41,6 +55,12 @@ class SpanTagger(Model[TaggedText]):
     sources: Sources
     network: Networks
     thresholds: Thresholds | None = None
+    linking: Linking | None = None
+
+    @property
+    def linked(self) -> bool:
+        """Whether predictions have `opinions`."""
+        return self.linking is not None
 
     @property
     def device(self) -> torch.device:
@@ -60,50 +80,94 @@ class SpanTagger(Model[TaggedText]):
         check_shared_label(gold_labels, self.labels)
         labels = list(dict.fromkeys([*self.labels, *gold_labels]))
         tokens, gold = flatten(examples, labels, self.style)
-        return score_tables(gold, self._tag(tokens).spans, labels)
+        found = self.tag(Inputs(tokens, self.sources, self.device))
+        scores = score_tables(gold, found.spans, labels)
+        matching = self.matching(examples, found)
+        return replace(scores, opinions=matching.scores() if matching else None)
+
+    def matching(self, examples: Sequence[Example], found: Found) -> Matching | None:
+        """The examples' opinions beside those found in their tokens, if both have links."""
+        gold = linked_texts(examples)
+        if gold is None or not self.linked:
+            return None
+        texts = [example.text for example in gold]
+        return Matching(gold, self._in_texts(found, texts, self.style.split(texts, Vocabulary())))
 
     def mistakes(self, data: Data, /, **options: Any) -> list[Record]:
         return mistakes(self, read_corpus(data, **options))
 
     def renderer(self, explain: bool = False) -> SpanRenderer:
-        return SpanRenderer(self.labels, self.style, self.overlapping)
+        return SpanRenderer(self.labels, self.style, self.overlapping, self.linked)
 
     def predict_chunk(self, texts: list[str], explain: bool) -> list[TaggedText]:
         forms = Vocabulary()
         tokens = self.style.split(texts, forms)
-        found, scores = self._tag(Tokenized(forms.words(), tokens.ids, tokens.sentence_lengths))
-        order = np.argsort(found.start, kind="stable")
+        words = Tokenized(forms.words(), tokens.ids, tokens.sentence_lengths)
+        return self._in_texts(self.tag(Inputs(words, self.sources, self.device)), texts, tokens)
+
+    def _in_texts(self, found: Found, texts: list[str], tokens: Tokens) -> list[TaggedText]:
         text_ends = edges(tokens.sentence_lengths)[np.cumsum(tokens.sentence_counts)]
-        owners = np.searchsorted(text_ends, found.start[order], side="right")
+        owners = np.searchsorted(text_ends, found.spans.start, side="right").tolist()
         labels = self.labels
         spans = [
             Span(start, end, texts[owner][start:end], labels[label], score)
             for owner, start, end, label, score in zip(
-                owners.tolist(),
-                tokens.starts[found.start[order]].tolist(),
-                tokens.ends[found.end[order] - 1].tolist(),
-                found.label[order].tolist(),
-                scores[order].round(4).tolist(),
+                owners,
+                tokens.starts[found.spans.start].tolist(),
+                tokens.ends[found.spans.end - 1].tolist(),
+                found.spans.label.tolist(),
+                found.scores.round(4).tolist(),
                 strict=True,
             )
         ]
+        opinions: list[list[Opinion]] = [[] for _ in texts]
+        if self.linking:
+            for row, opinion in opinions_of(spans, found.links, self.linking.least_score):
+                opinions[owners[row]].append(opinion)
         bounds = pairwise(np.searchsorted(owners, np.arange(len(texts) + 1)).tolist())
         return [
-            TaggedText(text, tuple(spans[first:end]))
-            for text, (first, end) in zip(texts, bounds, strict=True)
+            TaggedText(text, tuple(spans[first:end]), None, tuple(own) if self.linking else None)
+            for text, (first, end), own in zip(texts, bounds, opinions, strict=True)
         ]
 
     @torch.inference_mode()
     def probabilities(self, inputs: Inputs) -> Floats:
         """[labels, tags, tokens]."""
-        parts = [self.network.probabilities(batch) for batch in inputs.in_order()]
+        parts = [self.network.probabilities(batch)[0] for batch in inputs.in_order()]
         if not parts:
             return np.zeros((len(self.labels), TAGS, 0), dtype=np.float32)
         return torch.cat(parts, dim=2).cpu().numpy()
 
-    def _tag(self, tokens: Tokenized) -> Decoded:
-        probabilities = self.probabilities(Inputs(tokens, self.sources, self.device))
-        return decode(probabilities, tokens.lengths, self.thresholds, self.overlapping)
+    @torch.inference_mode()
+    def tag(self, inputs: Inputs) -> Found:
+        """A batch at a time, since links are judged from the states that gave the spans."""
+        none = np.zeros(0, np.int64)
+        parts = [(none, none, none, np.zeros(0), none, none, np.zeros(0, np.float32))]
+        tokens = rows = 0
+        for batch in inputs.in_order():
+            (start, end, label), scores, (first, second, chance) = self._tag_batch(batch)
+            parts.append(
+                (start + tokens, end + tokens, label, scores, first + rows, second + rows, chance)
+            )
+            tokens, rows = tokens + len(batch.words), rows + len(start)
+        start, end, label, scores, *links = map(np.concatenate, zip(*parts, strict=True))
+        return Found(SpanTable(start, end, label), scores, Links(*links))
+
+    def _tag_batch(self, batch: Batch) -> Found:
+        probabilities, outputs = self.network.probabilities(batch)
+        lengths = batch.lengths.numpy()
+        spans, scores = decode(
+            probabilities.cpu().numpy(), lengths, self.thresholds, self.overlapping
+        )
+        order = np.argsort(spans.start, kind="stable")
+        spans = spans.where(order)
+        links = Links(order[:0], order[:0], np.zeros(0, np.float32))
+        if self.linking and len(order):
+            pairs = pairs_of(spans, self.linking.roles(self.labels), lengths)
+            chance = self.network.link_logits(outputs, spans, pairs).mean(0).sigmoid().cpu().numpy()
+            keep = chance >= self.linking.least_score
+            links = Links(pairs.first[keep], pairs.second[keep], chance[keep])
+        return Found(spans, scores[order], links)
 
     def to_file(self) -> ModelFile:
         vectors, spellings, encoder = self.sources
@@ -120,8 +184,10 @@ class SpanTagger(Model[TaggedText]):
             "thresholds": self.thresholds and np.stack(self.thresholds).tolist(),
             "encoder": encoder and {"name": encoder.name, "fingerprint": encoder.fingerprint()},
         }
+        if self.linking:
+            settings["links"] = self.linking._asdict()
         strings = {"spellings": spellings.names} if spellings else {}
-        return ModelFile(self.task, settings, tensors, strings)
+        return ModelFile(self.task, settings, tensors, strings, 2 if self.linking else 1)
 
     @classmethod
     def from_file(cls, saved: ModelFile, device: torch.device) -> Self:
@@ -141,7 +207,12 @@ class SpanTagger(Model[TaggedText]):
         architecture = Architecture(**settings["architecture"])
         with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
             network = Networks(
-                architecture, sources, len(settings["labels"]), settings["overlapping"], Dropout()
+                architecture,
+                sources,
+                len(settings["labels"]),
+                settings["overlapping"],
+                Dropout(),
+                "links" in settings,
             )
         network.load_state_dict(tensors)
         thresholds = settings["thresholds"]
@@ -153,6 +224,7 @@ class SpanTagger(Model[TaggedText]):
             sources,
             network.to(device).eval().requires_grad_(False),
             thresholds and Thresholds(*np.array(thresholds, dtype=np.float32)),
+            Linking(**settings["links"]) if "links" in settings else None,
         )
 
 

@@ -9,6 +9,9 @@ from pyopinion.nn.linear import linear
 from pyopinion.spans.crf import Crf
 from pyopinion.spans.decoding import TAGS
 from pyopinion.spans.inputs import Batch, Sources
+from pyopinion.spans.linker import Linker
+from pyopinion.spans.links import Pairs
+from pyopinion.spans.table import SpanTable
 
 _CONTEXT_SCALE = 0.5  # brings standardised encoder features near the word vectors' size
 
@@ -36,7 +39,7 @@ class Dropout:
 
 class Network(torch.nn.Module):
     def __init__(
-        self, shape: Architecture, sources: Sources, labels: int, dropout: Dropout
+        self, shape: Architecture, sources: Sources, labels: int, dropout: Dropout, linked: bool
     ) -> None:
         super().__init__()
         self.dropout = dropout
@@ -67,6 +70,7 @@ class Network(torch.nn.Module):
             projected = directions * len(self.stack[0].get_parameter("weight_ih_l0"))
             self.context = torch.nn.Linear(sources.encoder.width, projected, bias=False)
         self.head = torch.nn.Linear(directions * shape.hidden, labels * TAGS)
+        self.linker = Linker(directions * shape.hidden) if linked else None
 
     def forward(self, batch: Batch) -> tuple[torch.Tensor, list[torch.Tensor]]:
         """Logits, [labels, tags, tokens], and each layer's output."""
@@ -74,7 +78,7 @@ class Network(torch.nn.Module):
         outputs: list[torch.Tensor] = []
         for layer in self.stack:
             outputs.append(layer.concatenated(rows, batch.lengths, projected=not outputs)[0])
-            rows = self._dropped(outputs[-1], self.dropout.output)
+            rows = self.dropped(outputs[-1], self.dropout.output)
         logits = linear(self.head.weight, rows) + self.head.bias[:, None]
         return logits.unflatten(0, (-1, TAGS)), outputs
 
@@ -86,7 +90,7 @@ class Network(torch.nn.Module):
             if self.training:
                 features = features * (torch.rand_like(features.float()) >= self.dropout.spelling)
             parts.append(self.spellings(features))
-        words = self._dropped(
+        words = self.dropped(
             torch.cat(parts, 1) if len(parts) > 1 else parts[0], self.dropout.input
         )
         index = batch.words
@@ -97,11 +101,11 @@ class Network(torch.nn.Module):
             words = torch.nn.functional.pad(words, (0, 0, 0, 1))
         rows = self.stack[0].project(words).index_select(0, index)
         if self.context is not None and batch.context is not None:
-            context = self._dropped(batch.context, self.dropout.input)
+            context = self.dropped(batch.context, self.dropout.input)
             rows = rows.add(linear(context, self.context.weight), alpha=_CONTEXT_SCALE)
         return rows
 
-    def _dropped(self, rows: torch.Tensor, share: float) -> torch.Tensor:
+    def dropped(self, rows: torch.Tensor, share: float) -> torch.Tensor:
         """Dropout from one random byte a value: several times as fast as torch's on the CPU."""
         if not (self.training and share):
             return rows
@@ -121,12 +125,15 @@ class Networks(torch.nn.Module):
         labels: int,
         overlapping: bool,
         dropout: Dropout,
+        linked: bool = False,
     ) -> None:
         super().__init__()
         self.members = shape.members
         self.crf = Crf(labels, overlapping) if shape.crf else None
         shares = [1] * labels if shape.network_per_label else [labels]
-        self.parts = [Network(shape, sources, share, dropout) for share in shares * shape.members]
+        self.parts = [
+            Network(shape, sources, share, dropout, linked) for share in shares * shape.members
+        ]
         self.networks = torch.nn.ModuleList(self.parts)
 
     def forward(self, batch: Batch) -> tuple[torch.Tensor, list[torch.Tensor]]:
@@ -135,7 +142,22 @@ class Networks(torch.nn.Module):
         by_member = torch.cat(logits).unflatten(0, (self.members, -1))
         return by_member, [output for own in outputs for output in own]
 
-    def probabilities(self, batch: Batch) -> torch.Tensor:
-        """[labels, tags, tokens]."""
-        logits: torch.Tensor = self(batch)[0].mean(0)
-        return self.crf.probabilities(logits, batch.lengths) if self.crf else logits.softmax(dim=1)
+    def probabilities(self, batch: Batch) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        """[labels, tags, tokens], and every layer's output."""
+        by_member, outputs = self(batch)
+        logits = by_member.mean(0)
+        found = self.crf.probabilities(logits, batch.lengths) if self.crf else logits.softmax(dim=1)
+        return found, outputs
+
+    def link_logits(
+        self, outputs: list[torch.Tensor], spans: SpanTable, pairs: Pairs
+    ) -> torch.Tensor:
+        """[networks, pairs], from each network's top layer."""
+        layers = len(outputs) // len(self.parts)
+        return torch.stack(
+            [
+                part.linker(part.dropped(states, part.dropout.output), spans, pairs)
+                for part, states in zip(self.parts, outputs[layers - 1 :: layers], strict=True)
+                if part.linker
+            ]
+        )

@@ -1,15 +1,19 @@
 """Spans as cells, terminal text, HTML and CoNLL columns."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import cycle
 
+from pyopinion.errors import InputError
+from pyopinion.io.columns import matches
 from pyopinion.output.renderer import Record, Renderer, Styled, pieces
 from pyopinion.output.report import UP_HUE, mark, safe
 from pyopinion.output.terminal import DIM, NEW_LINE
 from pyopinion.spans.formats.conll import format_conll
+from pyopinion.spans.formats.semeval import semeval_record
 from pyopinion.spans.tokenized import Style, token_spans
-from pyopinion.spans.types import TaggedText
+from pyopinion.spans.types import HOLDER, TARGET, Opinion, Span, TaggedText
 from pyopinion.text.vocabulary import Vocabulary
 
 _COLOURS = ("1;36", "1;33", "1;35", "1;32", "1;34", "1;31")
@@ -19,9 +23,11 @@ _GOLDEN_ANGLE = 137.5
 class SpanRenderer(Renderer[TaggedText]):
     title = "Opinion expressions"
 
-    def __init__(self, labels: Sequence[str], style: Style, overlapping: bool) -> None:
-        self.labels, self.style, self.overlapping = labels, style, overlapping
-        self.columns = [f"predicted {label}" for label in labels]
+    def __init__(
+        self, labels: Sequence[str], style: Style, overlapping: bool, linked: bool = False
+    ) -> None:
+        self.labels, self.style, self.overlapping, self.linked = labels, style, overlapping, linked
+        self.columns = [f"predicted {name}" for name in [*labels, *["opinions"] * linked]]
         # Gold spans may have labels that the model lacks.
         self.colours = defaultdict(str, zip(labels, cycle(_COLOURS)))
         hues = (round(UP_HUE + 180 + _GOLDEN_ANGLE * index) for index in range(len(labels)))
@@ -33,6 +39,9 @@ class SpanRenderer(Renderer[TaggedText]):
     def cells(self, prediction: TaggedText) -> Iterator[str]:
         for label in self.labels:
             yield " | ".join(span.text for span in prediction.spans if span.label == label)
+        if self.linked:
+            opinions = prediction.opinions or ()
+            yield " | ".join("".join(text for text, _ in _phrase(own)) for own in opinions)
 
     def styled(self, record: Record) -> Iterator[Styled]:
         if record.gold is not None:
@@ -48,13 +57,16 @@ class SpanRenderer(Renderer[TaggedText]):
         yield from (f'<p dir="auto"{side}>', *self._marked(record.prediction), "</p>")
 
     def _bracketed(self, tagged: TaggedText) -> Iterator[Styled]:
-        """Each span as `[words LABEL]`."""
+        """Each span as `[words LABEL]`, and then a line for each opinion."""
         still_open = 0
         for piece, spans, ending in pieces(tagged.text, tagged.spans):
             colour = self.colours[spans[-1].label] if spans else ""
             yield "[" * (len(spans) - still_open) + piece, colour
             yield from ((f" {span.label}]", self.colours[span.label]) for span in reversed(ending))
             still_open = len(spans) - len(ending)
+        for opinion in tagged.opinions or ():
+            yield from [NEW_LINE, ("    ", "")]
+            yield from ((text, self.colours[label]) for text, label in _phrase(opinion))
 
     def _marked(self, tagged: TaggedText) -> Iterator[str]:
         for piece, spans, ending in pieces(tagged.text, tagged.spans):
@@ -65,6 +77,12 @@ class SpanRenderer(Renderer[TaggedText]):
                 # An attribute, so that copying the text leaves the labels behind.
                 hue, label = self.hues[span.label], safe(span.label)
                 yield f'<i style="--hue:{hue}" data-label="{label}"></i>'
+        for opinion in tagged.opinions or ():
+            title = f"{opinion.score:.0%}"
+            yield "\n<small>"
+            for text, label in _phrase(opinion):
+                yield mark(text, self.hues[label], title=title) if label else safe(text)
+            yield "</small>"
 
     def counted(self, prediction: TaggedText) -> list[str]:
         return [span.label for span in prediction.spans]
@@ -72,8 +90,23 @@ class SpanRenderer(Renderer[TaggedText]):
     def legend(self, counts: Counter[str]) -> list[str]:
         return [f"{mark(label, self.hues[label])} × {counts[label]:,}" for label in self.labels]
 
-    def own_formats(self) -> dict[str, Callable[[Iterable[Record]], Iterable[str]]]:
-        return {"conll": lambda records: (self.conll(record.prediction) for record in records)}
+    def own_formats(self) -> dict[str, Callable[[Iterable[Record], Sequence[str]], Iterable[str]]]:
+        return {
+            "conll": lambda records, _: (self.conll(record.prediction) for record in records),
+            "semeval": self.semeval,
+        }
+
+    def semeval(self, records: Iterable[Record], columns: Sequence[str]) -> Iterator[str]:
+        """One JSON array. A text is named by its `sent_id` or its `id`, or else by its number."""
+        if not self.linked:
+            raise InputError("SemEval's format needs a model that was trained on linked opinions")
+        named = matches(columns, "id", "sent_id") or matches(columns, "id", "id")
+        yield "["
+        for index, record in enumerate(records):
+            name = record.cells[named[0]] if named else record.gold and record.gold.name
+            found = semeval_record(record.prediction, str(record.number) if name is None else name)
+            yield f"{',' if index else ''}\n{json.dumps(found, default=str)}"
+        yield "\n]\n"
 
     def conll(self, tagged: TaggedText) -> str:
         """One column of tags or, where labels can overlap, a column for each."""
@@ -86,3 +119,16 @@ class SpanRenderer(Renderer[TaggedText]):
         else:
             columns = [spans]
         return format_conll(words, columns, tokens.sentence_lengths.tolist())
+
+
+def _phrase(opinion: Opinion) -> Iterator[tuple[str, str]]:
+    """`Positive: loved → the view (We)`, as pieces with the labels of their spans or ""."""
+
+    def words(spans: Sequence[Span]) -> str:
+        return " … ".join(span.text for span in spans)
+
+    yield from [(f"{opinion.polarity}: ", ""), (words(opinion.expression), opinion.polarity)]
+    if opinion.target:
+        yield from [(" → ", ""), (words(opinion.target), TARGET)]
+    if opinion.holder:
+        yield from [(" (", ""), (words(opinion.holder), HOLDER), (")", "")]

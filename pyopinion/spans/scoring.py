@@ -1,15 +1,19 @@
 """Scoring any system's output, even where it splits tokens and sentences differently."""
 
 import os
+import warnings
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from pyopinion.errors import InputError
 from pyopinion.spans.corpus import Data, read_corpus
+from pyopinion.spans.link_metrics import Matching, linked_texts
 from pyopinion.spans.metrics import Scores, check_shared_label, score_tables
 from pyopinion.spans.table import Integers, SpanTable
 from pyopinion.spans.tokenized import Style, Tokenized, flatten, labels_of
+from pyopinion.spans.types import Example, TaggedText
 
 _STYLE = Style(lowercase=True)
 
@@ -25,11 +29,30 @@ def score(
     """Compare two annotations of the same text, on the gold tokens."""
     gold_examples = read_corpus(gold, fold, split, encoding)
     predicted_examples = read_corpus(predicted, encoding=encoding)
+    predicted_examples = _in_gold_order(predicted_examples, gold_examples)
     check_shared_label(labels_of(gold_examples), labels_of(predicted_examples))
     labels = labels_of(gold_examples + predicted_examples)
     gold_tokens, gold_spans = flatten(gold_examples, labels, _STYLE)
     tokens, spans = flatten(predicted_examples, labels, _STYLE)
-    return score_tables(gold_spans, _moved(spans, _places(tokens), _places(gold_tokens)), labels)
+    scores = score_tables(gold_spans, _moved(spans, _places(tokens), _places(gold_tokens)), labels)
+    gold_texts, texts = linked_texts(gold_examples), linked_texts(predicted_examples)
+    if gold_texts is None or texts is None:
+        return scores
+    if [own.text for own in gold_texts] != [own.text for own in texts]:
+        warnings.warn(
+            "opinions are scored only where both files have the very same texts", stacklevel=2
+        )
+        return scores
+    return replace(scores, opinions=Matching(gold_texts, texts).scores())
+
+
+def _in_gold_order(predicted: list[Example], gold: list[Example]) -> list[Example]:
+    """SemEval's files may list their sentences in any order."""
+    by_name = {own.name: own for own in predicted if isinstance(own, TaggedText)}
+    names = [own.name for own in gold if isinstance(own, TaggedText) and own.name is not None]
+    if len(gold) == len(names) == len(predicted) == len(by_name) and set(names) == by_name.keys():
+        return [by_name[name] for name in names]
+    return predicted
 
 
 class _Places(NamedTuple):

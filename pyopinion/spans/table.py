@@ -18,7 +18,7 @@ class SpanTable(NamedTuple):
     def of_label(self, label: int) -> "SpanTable":
         return self.where(self.label == label)
 
-    def where(self, keep: NDArray[np.bool_]) -> "SpanTable":
+    def where(self, keep: NDArray[np.bool_] | Integers) -> "SpanTable":
         return SpanTable(self.start[keep], self.end[keep], self.label[keep])
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pyopinion.spans.links import linked_spans
 from pyopinion.spans.table import Integers, SpanTable
 from pyopinion.spans.types import Example, Sentence, Span, TokenSpan
 from pyopinion.text.tokens import Tokens, tokenize
@@ -94,3 +95,33 @@ def token_spans(spans: Sequence[Span], tokens: Tokens) -> list[TokenSpan]:
         for start, end, span in zip(starts.tolist(), ends.tolist(), spans, strict=True)
         if start < end
     ]
+
+
+def flatten_links(
+    examples: Sequence[Example], labels: Sequence[str], style: Style
+) -> tuple[SpanTable, Integers]:
+    """The spans of the examples that have links, placed as by `flatten`, and [links, 2] rows."""
+    numbers = {label: number for number, label in enumerate(labels)}
+    rows: set[tuple[int, int, int]] = set()
+    links = []
+    forms, first = Vocabulary(), 0
+    for example in examples:
+        if isinstance(example, Sentence):
+            first += len(example.tokens)
+            continue
+        tokens = style.split([example.text], forms)
+        if example.opinions is not None:
+            placed = {
+                span: (first + start, first + end, numbers[label])
+                for span in example.spans
+                for start, end, label in token_spans([span], tokens)
+            }
+            rows.update(placed.values())
+            pairs = (pair for opinion in example.opinions for pair in linked_spans(opinion))
+            links += [
+                sorted((placed[a], placed[b])) for a, b in pairs if a in placed and b in placed
+            ]
+        first += len(tokens.ids)
+    row_of = {row: number for number, row in enumerate(sorted(rows))}
+    table = SpanTable(*np.array(list(row_of), dtype=np.int64).reshape(-1, 3).T)
+    return table, np.array([[row_of[a], row_of[b]] for a, b in links], np.int64).reshape(-1, 2)

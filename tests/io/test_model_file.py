@@ -1,6 +1,7 @@
 import json
 import pickle
 import stat
+from dataclasses import replace
 
 import pytest
 import torch
@@ -50,9 +51,8 @@ def test_every_truncation_and_every_changed_byte_is_noticed(path):
 
 
 def test_a_newer_version_is_refused(path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(model_file, "FORMAT_VERSION", 2)
-        SAVED.write(path)
+    monkeypatch.setattr(model_file, "FORMAT_VERSION", 1)
+    replace(SAVED, version=2).write(path)
     with pytest.raises(InputError, match=r"version 2.*upgrade"):
         load(path)
 

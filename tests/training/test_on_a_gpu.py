@@ -1,5 +1,6 @@
 """Both tasks on a pretended GPU: the CPU's results, with no mixed devices and few waits."""
 
+import linked_sample
 import numpy as np
 import pytest
 import torch
@@ -16,6 +17,7 @@ TAGGER = {"data": demo.sample(), "hidden": 8, "layers": 2}
 CASES = {
     "tagger": (spans.train, TAGGER),
     "paper's tagger": (spans.train, TAGGER | {"recipe": "paper"}),
+    "linked tagger": (spans.train, TAGGER | {"data": linked_sample.records(100)}),
     "classifier": (ratings.train, {"data": SAMPLE}),
     "paper's classifier": (ratings.train, {"data": SAMPLE, "recipe": "paper"}),
 }
