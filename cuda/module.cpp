@@ -1,11 +1,12 @@
-// pyopinion._cuda: checks tensors and launches kernels. Python allocates, picks the family, and
+// pyopinion._cuda: checks tensors and launches kernels. Python allocates, picks the kernel, and
 // makes the tensors' device current. Nothing here waits for the device.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
 #include <algorithm>
+#include <map>
 
-#include "csrc/tensor.h"
+#include "csrc/call.h"
 #include "cuda/copies.h"
 #include "cuda/runtime.h"
 
@@ -56,19 +57,25 @@ struct Layout {
   Slots sequences;
   int64_t rows;
 
-  Layout(const Tensors& tensors, const py::tuple& fields) : rows(fields[0].cast<int64_t>()) {
-    const auto batch = fields[1].cast<int64_t>(), steps = fields[2].cast<int64_t>();
+  Layout(const Tensors& tensors, const py::tuple& fields)
+      : rows(FIELD(fields, rows).cast<int64_t>()) {
+    const auto batch = FIELD(fields, batch).cast<int64_t>();
+    const auto steps = FIELD(fields, steps).cast<int64_t>();
     if (std::max({rows, batch, steps}) > kMostRows) {
       throw py::value_error("the CUDA kernels take at most " + std::to_string(kMostRows) +
                             " tokens or sequences a call");
     }
-    const auto table = [&](int field, const char* name, int64_t size) {
+    const auto table = [&](py::handle field, const char* name, int64_t size) {
       return reinterpret_cast<const int64_t*>(
-          tensors.flat(fields[field], name, Dtype::kInt64, size, sizeof(int64_t), true));
+          tensors.flat(field, name, Dtype::kInt64, size, sizeof(int64_t), true));
     };
-    sequences = {table(4, "lengths", batch), table(5, "starts", batch), table(6, "order", batch),
-                 table(7, "offsets", steps), fields[3].cast<int>(),     static_cast<int>(steps),
-                 static_cast<int>(batch)};
+    sequences.lengths = table(FIELD(fields, lengths), "lengths", batch);
+    sequences.starts = table(FIELD(fields, starts), "starts", batch);
+    sequences.order = table(FIELD(fields, order), "order", batch);
+    sequences.offsets = table(FIELD(fields, offsets), "offsets", steps);
+    sequences.stride = FIELD(fields, stride).cast<int>();
+    sequences.steps = static_cast<int>(steps);
+    sequences.batch = static_cast<int>(batch);
   }
 };
 
@@ -83,21 +90,18 @@ class Launcher {
     });
   }
 
-  static std::optional<Launcher> find(char family, int cell, int format, int hidden,
-                                      bool backward) {
-    if (family < 'A' || family > 'C' || cell < 0 || cell >= kCellKinds || format < 0 ||
-        format > static_cast<int>(Format::kFloat64)) {
-      throw py::value_error("there is no such family, cell or format");
-    }
+  static std::optional<Launcher> find(const std::string& kind, py::handle cell, int format,
+                                      int hidden, bool backward) {
+    static const std::map<std::string, decltype(&find_stepwise)> finders = {
+        {"resident FMA", find_resident_fma},
+        {"resident tensor cores", find_resident_tensor_cores},
+        {"stepwise", find_stepwise}};
     if (hidden < 1 || hidden > kMostHidden) {
       throw py::value_error("the CUDA kernels take 1 to " + std::to_string(kMostHidden) +
                             " hidden units, not " + std::to_string(hidden));
     }
-    constexpr decltype(&find_resident_fma) kFinders[] = {find_resident_fma,
-                                                         find_resident_tensor_cores, find_stepwise};
-    const Request request{static_cast<CellKind>(cell), static_cast<Format>(format), hidden,
-                          backward};
-    const std::optional<Kernel> kernel = kFinders[family - 'A'](request);
+    const Request request{cell_named(cell), static_cast<Format>(format), hidden, backward};
+    const std::optional<Kernel> kernel = finders.at(kind)(request);
     if (!kernel) return std::nullopt;
     return Launcher(request, *kernel);
   }
@@ -254,8 +258,8 @@ PYBIND11_MODULE(_cuda, module) {
       .def("pack", &Launcher::pack)
       .def("scan", &Launcher::scan);
   module.def("copy_rows", copy_rows);
-  module.def("saved_per_scan", [](int cell, int hidden) {
-    return with_cell(static_cast<CellKind>(cell),
+  module.def("saved_per_scan", [](py::handle cell, int hidden) {
+    return with_cell(cell_named(cell),
                      [&](auto type) { return saved_per_scan(type.kSaved, hidden); });
   });
   module.def("limits", [] {

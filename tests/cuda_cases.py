@@ -1,15 +1,13 @@
 """What the CUDA tests share: calls in every form, and their comparison with the reference."""
 
 from contextlib import contextmanager
-from unittest import mock
 
 import torch
 from layers import make_input, make_layer, make_state, pack, random_like
 
 from pyopinion.diagnostics.parity import TOLERANCES, call_errors
-from pyopinion.nn.backends.cuda import layout as cuda_layout
 from pyopinion.nn.backends.cuda import plan as cuda_plan
-from pyopinion.nn.backends.cuda.plan import Format
+from pyopinion.nn.backends.cuda.plan import FMA, STEPWISE, TENSOR_CORES, Format
 
 DTYPES = {
     Format.FLOAT32: torch.float32,
@@ -19,11 +17,22 @@ DTYPES = {
     Format.FLOAT64: torch.float64,
 }
 FORMATS_OF = {
-    "A": [Format.FLOAT32, Format.FLOAT16, Format.BFLOAT16],
-    "B": [Format.TF32, Format.FLOAT16, Format.BFLOAT16],
-    "C": list(Format),
+    FMA: [Format.FLOAT32, Format.FLOAT16, Format.BFLOAT16],
+    TENSOR_CORES: [Format.TF32, Format.FLOAT16, Format.BFLOAT16],
+    STEPWISE: list(Format),
 }
 FORMS = ["dense", "padded", "device lengths", "packed", "concatenated", "projected"]
+
+
+class _Elsewhere(torch.Tensor):
+    """Under the emulator every tensor is on the host, so lengths must pretend."""
+
+    is_cpu = False
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+
+def on_device(lengths, device):
+    return lengths.as_subclass(_Elsewhere) if str(device) == "cpu" else lengths.to(device)
 
 
 def tolerance_of(format):
@@ -32,14 +41,12 @@ def tolerance_of(format):
 
 
 @contextmanager
-def running(family, format=Format.FLOAT32, form="padded"):
+def running(kind, format=Format.FLOAT32):
     matmul = torch.backends.cuda.matmul
     before = matmul.fp32_precision
     matmul.fp32_precision = "tf32" if format == Format.TF32 else "ieee"
-    # Under the emulator every tensor is on the host, so the back end is told which to pretend.
-    placing = mock.patch.object(cuda_layout, "is_on_host", lambda _: form != "device lengths")
     try:
-        with cuda_plan.forced(family), placing:
+        with cuda_plan.forced(kind):
             yield
     finally:
         matmul.fp32_precision = before
@@ -66,7 +73,7 @@ def call_for(layer, lengths, form="padded", with_state=True):
         input = pack(input, [max(1, length) for length in lengths])
     elif given is not None:
         input.data[torch.arange(len(input))[:, None] >= given] = torch.nan
-        given = given.to(input.device) if form == "device lengths" else given
+        given = on_device(given, input.device) if form == "device lengths" else given
     call = layer.describe_call(input, state, given)
     if form in ("concatenated", "projected"):
         rows = random_like(layer, sum(lengths), layer.input_size)

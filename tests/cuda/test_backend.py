@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 import torch
-from cuda_cases import FORMS, call_for, excess_errors, layer_for, running
+from cuda_cases import FORMS, call_for, excess_errors, layer_for, on_device, running
 from layers import assert_same, every_cell, make_input, with_gradients
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -12,21 +12,21 @@ import pyopinion
 from pyopinion.nn.backends import autograd, reference
 from pyopinion.nn.backends.cuda import passes as cuda_backend
 from pyopinion.nn.backends.cuda.layout import Layout
-from pyopinion.nn.backends.cuda.plan import Format
+from pyopinion.nn.backends.cuda.plan import FMA, KINDS, STEPWISE, Format
 from pyopinion.nn.call import Wanted
 
 EVERYTHING = Wanted(input=True, weights=True, state=True)
-in_half = pytest.mark.parametrize("family", "ABC")  # every family takes float16
+in_half = pytest.mark.parametrize("kind", KINDS)  # every kind takes float16
 HALF = Format.FLOAT16
 
 
 @in_half
 @pytest.mark.parametrize("form", ["padded", "device lengths"])
-def test_padding_is_zero_whatever_arrives_there(target, family, form):
+def test_padding_is_zero_whatever_arrives_there(target, kind, form):
     layer = layer_for("gru", target, HALF, 6, layers=2)
     call = call_for(layer, [2, 0, 4, 1], form)
     padding = call.input.isnan()[..., 0]
-    with running(family, HALF, form):
+    with running(kind, HALF):
         output = autograd.run(call)[0]
         d_output = torch.randn_like(output).masked_fill(padding[..., None], torch.nan)
         d_input, *d_weights = torch.autograd.grad(output, [call.input, *call.weights], d_output)
@@ -35,11 +35,11 @@ def test_padding_is_zero_whatever_arrives_there(target, family, form):
 
 
 @in_half
-def test_lengths_on_the_device_are_clamped(target, family):
+def test_lengths_on_the_device_are_clamped(target, kind):
     layer = layer_for("lstm", target, HALF, 6)
     call = call_for(layer, [4, 0, 4, 2, 0], "device lengths")
-    wild = torch.tensor([5, -1, 2**40 + 1, 2, -(2**62)], device=target)
-    with running(family, HALF, "device lengths"):
+    wild = on_device(torch.tensor([5, -1, 2**40 + 1, 2, -(2**62)]), target)
+    with running(kind, HALF):
         results = [
             with_gradients(autograd.run(each), call.differentiable())
             for each in (call, call._replace(lengths=wild))
@@ -49,12 +49,13 @@ def test_lengths_on_the_device_are_clamped(target, family):
 
 def test_sequences_end_to_end_need_host_lengths(target):
     call = call_for(layer_for("tanh", target, HALF, 4), [2, 1], "concatenated")
-    with running("A", HALF, "device lengths"), pytest.raises(ValueError, match="on the host"):
+    call = call._replace(lengths=on_device(call.lengths, target))
+    with running(FMA, HALF), pytest.raises(ValueError, match="on the host"):
         autograd.run(call)
 
 
 @in_half
-def test_strided_and_misaligned_arguments(target, family):
+def test_strided_and_misaligned_arguments(target, kind):
     def shifted(tensor):
         flat = torch.cat([tensor.new_zeros(1), tensor.detach().flatten()])
         return flat[1:].view(tensor.shape)
@@ -67,24 +68,24 @@ def test_strided_and_misaligned_arguments(target, family):
         call = call_for(layer, [2, 3, 1], form)
         for change in (shifted, spread, lambda tensor: torch._neg_view(-tensor)):
             changed = call.with_differentiable(list(map(change, call.differentiable())))
-            with running(family, HALF):
+            with running(kind, HALF):
                 assert excess_errors(layer, changed._replace(mask=change(call.mask)), HALF) == {}
 
 
-@pytest.mark.parametrize("family", "AC")
-def test_an_odd_number_of_16_bit_elements(target, family):
+@pytest.mark.parametrize("kind", [FMA, STEPWISE])
+def test_an_odd_number_of_16_bit_elements(target, kind):
     layer = layer_for("gated", target, HALF, 5, layers=2, bidirectional=False)
-    with running(family, HALF):
+    with running(kind, HALF):
         assert excess_errors(layer, call_for(layer, [3], "dense"), HALF) == {}
 
 
 @in_half
 @pytest.mark.parametrize("lengths", [[], [0, 0]])
-def test_nothing_to_scan_returns_the_initial_state(target, family, lengths):
+def test_nothing_to_scan_returns_the_initial_state(target, kind, lengths):
     layer = layer_for("lstm", target, HALF, 4, layers=2)
     input = make_input(layer, 3, len(lengths))
     state = tuple(torch.randn(4, len(lengths), 4).to(input).requires_grad_() for _ in range(2))
-    with running(family, HALF):
+    with running(kind, HALF):
         output, final = layer(input, state, lengths=lengths)
         gradients = torch.autograd.grad(final, [*state, *layer.parameters()], state)
     assert not output.any()
@@ -94,7 +95,7 @@ def test_nothing_to_scan_returns_the_initial_state(target, family, lengths):
 
 def test_more_scans_than_one_launch_packs(target):
     layer = layer_for("gru", target, Format.FLOAT32, 4, layers=9)
-    with running("A"):
+    with running(FMA):
         assert excess_errors(layer, call_for(layer, [2, 1]), Format.FLOAT32) == {}
 
 
@@ -103,7 +104,7 @@ def test_more_scans_than_one_launch_packs(target):
 def test_results_own_their_memory_and_saved_is_left_alone(target, form, format):
     layer = layer_for("gru", target, format, 5, layers=2)
     call = call_for(layer, [3, 1, 2], form)
-    with running("C", format, form), torch.no_grad():
+    with running(STEPWISE, format), torch.no_grad():
         *results, saved, _ = cuda_backend.forward(call, True)
         assert len(saved) <= cuda_backend.saved_size(call)
         assert_same(cuda_backend.forward(call, False)[:3], results, tolerance=0)
@@ -118,10 +119,10 @@ def test_results_own_their_memory_and_saved_is_left_alone(target, form, format):
 
 
 @every_cell
-def test_modules_explain_their_family_and_match_under_autocast(target, cell):
+def test_modules_explain_their_kind_and_match_under_autocast(target, cell):
     layer = layer_for(cell, target, Format.FLOAT32, 6)
     input = make_input(layer)
-    assert "family A" in str(pyopinion.explain(layer, input))
+    assert FMA in str(pyopinion.explain(layer, input))
     with torch.autocast(target, torch.float16):
         output, _ = layer(input)
         output.sum().backward()
@@ -160,7 +161,7 @@ def test_launches_of_the_papers_tagger(emulator):
 
 
 @in_half
-def test_offsets_past_32_bits(target, family, tmp_path):
+def test_offsets_past_32_bits(target, kind, tmp_path):
     """One short sequence at the far end of tensors that are never touched elsewhere."""
     hidden, steps, far = 64, 3, 2**25 + 1  # so 2**31 elements and 2**32 bytes lie before it
     if target == "cuda" and torch.cuda.mem_get_info()[0] < 32 * 2**30:
@@ -190,7 +191,7 @@ def test_offsets_past_32_bits(target, family, tmp_path):
         backward(0, h, x, None, saved)
         return [tensor[start:].clone() for tensor in (x, h, previous)]
 
-    with running(family, HALF):
+    with running(kind, HALF):
         assert_same(run(far), run(0), tolerance=0)
 
 

@@ -48,16 +48,16 @@ def test_tensor_cores_are_used_where_they_are_meant_to_be(dump):
     newest = max(re.findall(r"sm_(\d+)\.cubin", dump("-lelf")), key=int)
     kernels = dump("-sass", "-arch", f"sm_{newest}").split("Function : ")[1:]
     instructions = {"7Float16": "HMMA.16816.F32 ", "8Bfloat16": "F32.BF16", "4Tf32": "F32.TF32"}
-    family_b = 0
+    resident_mma = 0
     for kernel in kernels:
         name = kernel.split()[0]
-        family_b += "MmaProduct" in name
+        resident_mma += "MmaProduct" in name
         expected = [text for operand, text in instructions.items() if operand in name]
         if expected:
             assert expected[0] in kernel, name
         else:
             assert "MmaProduct" not in name and " HMMA" not in kernel, name
-    assert family_b == 72
+    assert resident_mma == 72
 
 
 @pytest.fixture

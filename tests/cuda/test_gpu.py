@@ -7,14 +7,14 @@ from layers import assert_same, with_gradients
 
 from pyopinion.nn.backends import autograd
 from pyopinion.nn.backends.cuda import passes as cuda_backend
-from pyopinion.nn.backends.cuda.plan import Format
+from pyopinion.nn.backends.cuda.plan import KINDS, Format
 
-HALF = Format.FLOAT16  # which every family takes
+HALF = Format.FLOAT16  # which every kind takes
 LENGTHS = [9, 0, 4, 1, 9, 7, 3, 8, 2, 5]
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
-    pytest.mark.parametrize("family", "ABC"),
+    pytest.mark.parametrize("kind", KINDS),
 ]
 
 
@@ -27,16 +27,16 @@ def problem(form, device="cuda"):
     return layer, call_for(layer, LENGTHS, form)
 
 
-def test_the_kernels_are_usable(family):
+def test_the_kernels_are_usable(kind):
     assert cuda_backend.unusable(torch.device("cuda", torch.cuda.current_device())) is None
-    with running(family, HALF):
-        assert f"family {family}" in cuda_backend.describe(problem("dense")[1])
+    with running(kind, HALF):
+        assert kind in cuda_backend.describe(problem("dense")[1])
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_the_host_never_waits_and_bits_repeat(family, form):
+def test_the_host_never_waits_and_bits_repeat(kind, form):
     _, call = problem(form)
-    with running(family, HALF, form):
+    with running(kind, HALF):
         expected = train(call)
         torch.cuda.set_sync_debug_mode("error")
         try:
@@ -46,9 +46,9 @@ def test_the_host_never_waits_and_bits_repeat(family, form):
     assert_same(actual, expected, tolerance=0)
 
 
-def test_work_joins_the_current_stream(family):
+def test_work_joins_the_current_stream(kind):
     _, call = problem("packed")
-    with running(family, HALF):
+    with running(kind, HALF):
         expected = train(call)
         values = call.input.detach().clone()
         call = call._replace(input=torch.zeros_like(values, requires_grad=True))
@@ -61,11 +61,11 @@ def test_work_joins_the_current_stream(family):
     assert_same(actual, expected, tolerance=0)
 
 
-def test_a_graph_follows_lengths_on_the_device(family):
+def test_a_graph_follows_lengths_on_the_device(kind):
     _, call = problem("device lengths")
     call.input.data.normal_()
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    with running(family, HALF, "device lengths"):
+    with running(kind, HALF):
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             train(call)  # the first call loads kernels, which a capture cannot
@@ -77,17 +77,17 @@ def test_a_graph_follows_lengths_on_the_device(family):
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-def test_a_device_that_is_not_current(family):
+def test_a_device_that_is_not_current(kind):
     layer, call = problem("padded", "cuda:1")
-    with running(family, HALF):
+    with running(kind, HALF):
         assert excess_errors(layer, call, HALF) == {}
     assert torch.cuda.current_device() == 0
 
 
-def test_more_blocks_and_steps_than_16_bits_count(family):
+def test_more_blocks_and_steps_than_16_bits_count(kind):
     layer = layer_for("gru", "cuda", HALF, 8, bidirectional=False)
     terms = torch.randn(1, 1, 5, device="cuda", dtype=torch.float16)
-    with running(family, HALF), torch.no_grad():
+    with running(kind, HALF), torch.no_grad():
         wide = layer(terms.expand(2, 600_000, 5))[0]
         long = layer(terms.expand(70_000, 1, 5))[0]
     assert_same(wide[:, -1], long[:2, 0], tolerance=2e-3)

@@ -12,7 +12,7 @@ from cuda_cases import call_for, excess_errors, layer_for, running
 from cuda_host import TREE_VARIABLE, build_harness
 from sanitizers import ROOT, run, sanitizer_environment
 
-from pyopinion.nn.backends.cuda.plan import Format
+from pyopinion.nn.backends.cuda.plan import FMA, STEPWISE, TENSOR_CORES, Format
 
 HERE = Path(__file__).parent
 
@@ -44,14 +44,15 @@ def test_planted_faults_are_caught(fault, outcome):
 
 @pytest.mark.parametrize("barrier", [1, 2, 3])
 @pytest.mark.parametrize(
-    ("family", "format"), [("A", Format.FLOAT32), ("B", Format.FLOAT16), ("C", Format.FLOAT32)]
+    ("kind", "format"),
+    [(FMA, Format.FLOAT32), (TENSOR_CORES, Format.FLOAT16), (STEPWISE, Format.FLOAT32)],
 )
-def test_a_real_kernel_fails_without_one_of_its_barriers(emulator, family, format, barrier):
+def test_a_real_kernel_fails_without_one_of_its_barriers(emulator, kind, format, barrier):
     layer = layer_for("gru", "cpu", format, 120)
     call = call_for(layer, [3, 3, 3])
 
     def errors_in_any_order():
-        with running(family, format):
+        with running(kind, format):
             return [excess_errors(layer, call, format) for emulator.order in (0, 1)]
 
     assert not any(errors_in_any_order())

@@ -9,116 +9,117 @@ from layers import CELLS, every_cell, with_gradients
 
 from pyopinion.nn.backends import autograd
 from pyopinion.nn.backends.cuda import passes as cuda_backend
-from pyopinion.nn.backends.cuda.plan import Format
+from pyopinion.nn.backends.cuda.plan import FMA, STEPWISE, TENSOR_CORES, Format
 
-every_family = pytest.mark.parametrize(
-    ("family", "format"), [("A", Format.FLOAT32), ("B", Format.FLOAT16), ("C", Format.FLOAT32)]
+every_kind = pytest.mark.parametrize(
+    ("kind", "format"),
+    [(FMA, Format.FLOAT32), (TENSOR_CORES, Format.FLOAT16), (STEPWISE, Format.FLOAT32)],
 )
 
-# A size for each width that a family is compiled for: the widest, and ones that leave padding.
+# A size for each width that a kind is compiled for: the widest, and ones that leave padding.
 SIZES = {
-    ("A", "elman"): [1, 21, 25, 64, 77, 100, 200, 256],
-    ("A", "gates"): [1, 25, 50, 77, 128],
-    ("B", "elman"): [2, 50, 100, 256],
-    ("B", "gates"): [2, 50, 128],
-    ("C", "elman"): [1, 257],
-    ("C", "gates"): [21, 77],
+    (FMA, "elman"): [1, 21, 25, 64, 77, 100, 200, 256],
+    (FMA, "gates"): [1, 25, 50, 77, 128],
+    (TENSOR_CORES, "elman"): [2, 50, 100, 256],
+    (TENSOR_CORES, "gates"): [2, 50, 128],
+    (STEPWISE, "elman"): [1, 257],
+    (STEPWISE, "gates"): [21, 77],
 }
 INSTANTIATIONS = [
-    pytest.param(family, cell, format, hidden, id=f"{family}-{cell}-{format.name}-{hidden}")
-    for family, formats in FORMATS_OF.items()
+    pytest.param(kind, cell, format, hidden, id=f"{kind}-{cell}-{format.name}-{hidden}")
+    for kind, formats in FORMATS_OF.items()
     for cell in CELLS
     for format in formats
-    for hidden in SIZES[family, "elman" if cell in ("relu", "tanh") else "gates"]
+    for hidden in SIZES[kind, "elman" if cell in ("relu", "tanh") else "gates"]
 ]
 
 
-def skip_unless_it_fits(family, call):
+def skip_unless_it_fits(kind, call):
     try:
         cuda_backend.plan_for(call)
     except ValueError:
         assert call.input.is_cuda  # the emulator has an H100's limits, where everything fits
-        pytest.skip(f"this card has too little shared memory for family {family} at this size")
+        pytest.skip(f"this card has too little shared memory for {kind} at this size")
 
 
-@pytest.mark.parametrize(("family", "cell", "format", "hidden"), INSTANTIATIONS)
-def test_every_instantiation(target, family, cell, format, hidden):
+@pytest.mark.parametrize(("kind", "cell", "format", "hidden"), INSTANTIATIONS)
+def test_every_instantiation(target, kind, cell, format, hidden):
     layer = layer_for(cell, target, format, hidden, recurrent_dropout=0.2)
-    call = call_for(layer, [3, 0, 1] if family == "A" else [3, 0, 1, 2, 3])
-    with running(family, format):
-        skip_unless_it_fits(family, call)
+    call = call_for(layer, [3, 0, 1] if kind == FMA else [3, 0, 1, 2, 3])
+    with running(kind, format):
+        skip_unless_it_fits(kind, call)
         assert excess_errors(layer, call, format) == {}
 
 
-@every_family
+@every_kind
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
-def test_every_form_of_a_stack(target, family, format, form, cell):
+def test_every_form_of_a_stack(target, kind, format, form, cell):
     layer = layer_for(cell, target, format, 6, layers=3, recurrent_dropout=0.3)
     call = call_for(layer, [4, 0, 1, 5, 3, 5, 2, 1, 4, 2], form)
-    with running(family, format, form):
+    with running(kind, format):
         assert excess_errors(layer, call, format) == {}
 
 
-@pytest.mark.parametrize("family", FORMATS_OF)
+@pytest.mark.parametrize("kind", FORMATS_OF)
 @pytest.mark.parametrize("seed", range(25))
-def test_random_calls(target, family, seed):
-    draw = random.Random(f"{family}{seed}")
-    cell, format, form = map(draw.choice, (CELLS, FORMATS_OF[family], FORMS))
-    hidden = draw.randrange(4, 40, 2 if family == "B" else 1)
+def test_random_calls(target, kind, seed):
+    draw = random.Random(f"{kind} {seed}")
+    cell, format, form = map(draw.choice, (CELLS, FORMATS_OF[kind], FORMS))
+    hidden = draw.randrange(4, 40, 2 if kind == TENSOR_CORES else 1)
     lengths = [draw.randint(0, 11) for _ in range(draw.randint(1, 10))]
     bias, bidirectional, with_state = (draw.random() < 0.6 for _ in range(3))
     options = {"bias": bias or cell == "relu", "bidirectional": bidirectional}  # see layer_for
     layer = layer_for(
         cell, target, format, hidden, draw.randint(1, 2), draw.randint(2, 9), **options
     )
-    with running(family, format, form):
+    with running(kind, format):
         assert excess_errors(layer, call_for(layer, lengths, form, with_state), format) == {}
 
 
-@every_family
+@every_kind
 @pytest.mark.parametrize("form", ["packed", "device lengths"])
-def test_many_tiles(target, family, format, form):
+def test_many_tiles(target, kind, format, form):
     layer = layer_for("gated", target, format, 18)
     call = call_for(layer, torch.randint(5, (71,)).tolist(), form)
-    with running(family, format, form):
+    with running(kind, format):
         assert excess_errors(layer, call, format) == {}
 
 
-@every_family
-def test_many_more_steps_than_the_queues_hold(target, family, format):
+@every_kind
+def test_many_more_steps_than_the_queues_hold(target, kind, format):
     layer = layer_for("lstm", target, format, 4)
-    with running(family, format):
+    with running(kind, format):
         assert excess_errors(layer, call_for(layer, [70, 41], "packed"), format) == {}
 
 
 @pytest.mark.parametrize("format", [Format.FLOAT32, Format.FLOAT16, Format.FLOAT64])
-def test_family_c_with_more_chunks_than_its_queues_hold(target, format):
+def test_stepwise_with_more_chunks_than_its_queues_hold(target, format):
     layer = layer_for("lstm", target, format, 300, bidirectional=False)
-    with running("C", format):
+    with running(STEPWISE, format):
         assert excess_errors(layer, call_for(layer, [2, 1]), format) == {}
 
 
-@every_family
+@every_kind
 @every_cell
-def test_bits_do_not_depend_on_the_order_of_threads(emulator, family, format, cell):
+def test_bits_do_not_depend_on_the_order_of_threads(emulator, kind, format, cell):
     layer = layer_for(cell, "cpu", format, 40)
     call = call_for(layer, [3, 4, 0, 2, 4, 1, 3, 3, 2])
     results = []
     for emulator.order in range(4):
-        with running(family, format):
+        with running(kind, format):
             results.append(with_gradients(autograd.run(call), call.differentiable()))
     assert not any(tensor.isnan().any() for tensor in results[0])
     assert all(all(map(torch.equal, other, results[0])) for other in results[1:])
 
 
-@every_family
+@every_kind
 @every_cell
-def test_nan_stays_in_its_sequence(target, family, format, cell):
+def test_nan_stays_in_its_sequence(target, kind, format, cell):
     layer = layer_for(cell, target, format, 6, bidirectional=False)
     input = call_for(layer, [4, 4, 4], "dense").input
     input.data[1, 1] = torch.nan
-    with running(family, format):
+    with running(kind, format):
         output, _ = layer(input)
     expected = torch.zeros(4, 3, 6, dtype=torch.bool)
     expected[1:, 1] = True
@@ -134,7 +135,7 @@ def test_activations_keep_their_stated_bounds(target):
         layer_for(cell, target, Format.FLOAT32, 32, bidirectional=False, bias=False)
         for cell in ("tanh", "lstm")
     )
-    with running("A"):
+    with running(FMA):
         squashed = tanh.concatenated(values, lengths, projected=True)[0]
         # With g = tanh(0), the new c is the forget gate times 1.
         terms = torch.cat([zeros, values, zeros, zeros], 1)

@@ -10,7 +10,7 @@ from pyopinion.nn.call import Call
 
 
 class Layout(NamedTuple):
-    """The binding reads the first eight fields by position: see Sequences in cuda/scan.h."""
+    """See Slots in cuda/scan.h."""
 
     rows: int
     batch: int
@@ -22,10 +22,6 @@ class Layout(NamedTuple):
     offsets: Tensor | None = None
     compacted: bool = False  # the rows are the real steps of a padded input, laid end to end
     has_padding: bool = False  # some rows belong to no sequence, and only the GPU knows which
-
-
-def is_on_host(lengths: Tensor) -> bool:
-    return lengths.is_cpu
 
 
 def arrange(call: Call, needs_order: bool) -> Layout:
@@ -41,7 +37,7 @@ def arrange(call: Call, needs_order: bool) -> Layout:
         return dense
 
     padded = input.dim() == 3
-    if is_on_host(call.lengths):
+    if call.lengths.is_cpu:
         counts = call.lengths.numpy()
         rows = int(counts.sum())
         if padded and rows == dense.rows:

@@ -14,7 +14,6 @@ from pyopinion.nn.backends.cuda import plan as cuda_plan
 from pyopinion.nn.backends.cuda.layout import arrange
 from pyopinion.nn.backends.cuda.plan import Format
 from pyopinion.nn.call import Call, Gradients, Results, Wanted
-from pyopinion.nn.extension import native
 
 if TYPE_CHECKING:
     from pyopinion._cuda import Launcher
@@ -77,9 +76,7 @@ def prefers_cudnn(call: Call) -> str | None:
 
 def describe(call: Call) -> str:
     plan = plan_for(call)
-    return (
-        f"fused CUDA scan, family {plan.family} ({cuda_plan.FAMILIES[plan.family]}): {plan.reason}"
-    )
+    return f"fused CUDA scan, {plan.kind}: {plan.reason}"
 
 
 def _saved_widths(call: Call) -> tuple[int, int]:
@@ -91,7 +88,7 @@ def _saved_widths(call: Call) -> tuple[int, int]:
     from pyopinion._cuda import saved_per_scan
 
     layers, directions, hidden = call.layers(), call.directions, int(call.hidden())
-    values = layers * directions * saved_per_scan(native.cell_kind(call.cell), hidden)
+    values = layers * directions * saved_per_scan(call.cell, hidden)
     states = (2 * layers - 1) * directions * hidden
     return values, (states + 1) // 2 if call.input.dtype.itemsize == 2 else states
 
@@ -125,7 +122,7 @@ class _Pass:
     def __init__(self, call: Call) -> None:
         input = call.input
         self.call, self.plan = call, plan_for(call)
-        self.layout = arrange(call, needs_order=self.plan.family != "A")
+        self.layout = arrange(call, needs_order=self.plan.kind != cuda_plan.FMA)
         self.stream = torch.cuda.current_stream().cuda_stream if input.is_cuda else 0
         # Kernels never write padding, so whatever has some and is read whole starts as zeros.
         self.new_rows = input.new_zeros if self.layout.has_padding else input.new_empty

@@ -1,4 +1,4 @@
-"""Chooses the CUDA kernel family for a problem, from its shape and the device's limits alone."""
+"""Chooses the CUDA kind of kernel for a problem, from its shape and the device's limits alone."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,6 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from pyopinion.nn.cells import CELL_BY_NAME
-from pyopinion.nn.extension import native
 
 if TYPE_CHECKING:
     from pyopinion._cuda import Launcher
@@ -15,22 +14,18 @@ if TYPE_CHECKING:
 # The `load` from which the second of two kernels is expected to be the faster. These are estimates
 # from instruction counts; `benchmarks/gpu.sh thresholds` measures them and prints this table.
 THRESHOLDS = {
-    "A to B, 16-bit": 70_000,
-    "A to B, tf32": 90_000,
-    "A to cuDNN, dense": 300_000,
-    "A to cuDNN, ragged": 1_000_000,
-    "C to cuDNN, dense": 0,
-    "C to cuDNN, ragged": 500_000,
-    "C to cuDNN, ragged, tensor cores": 2_000_000,
+    "resident FMA to resident tensor cores, 16-bit": 70_000,
+    "resident FMA to resident tensor cores, tf32": 90_000,
+    "resident FMA to cuDNN, dense": 300_000,
+    "resident FMA to cuDNN, ragged": 1_000_000,
+    "stepwise to cuDNN, dense": 0,
+    "stepwise to cuDNN, ragged": 500_000,
+    "stepwise to cuDNN, ragged, tensor cores": 2_000_000,
 }
 # A step's barrier, cell and addresses cost about as much as this many multiply-adds.
 _STEP_OVERHEAD = 4096
 
-FAMILIES = {
-    "A": "weights in registers, float32 arithmetic",
-    "B": "weights in registers, tensor cores",
-    "C": "one launch a step",
-}
+KINDS = FMA, TENSOR_CORES, STEPWISE = "resident FMA", "resident tensor cores", "stepwise"
 
 
 class Format(IntEnum):
@@ -62,20 +57,20 @@ class Kernels(NamedTuple):
 
 
 class Plan(NamedTuple):
-    family: str
+    kind: str
     kernels: Kernels
     reason: str
-    cudnn: str | None  # why cuDNN is expected to beat that family, if it is
+    cudnn: str | None  # why cuDNN is expected to beat that kind, if it is
 
 
 _forced: str | None = None
 
 
 @contextmanager
-def forced(family: str) -> Iterator[None]:
-    """For tests and benchmarks: every thread's calls take this family, and never cuDNN."""
+def forced(kind: str) -> Iterator[None]:
+    """For tests and benchmarks: every thread's calls take this kind, and never cuDNN."""
     global _forced
-    before, _forced = _forced, family
+    before, _forced = _forced, kind
     try:
         yield
     finally:
@@ -84,21 +79,20 @@ def forced(family: str) -> Iterator[None]:
 
 @cache
 def candidates(cell: str, format: Format, hidden: int, shared_bytes: int) -> dict[str, Kernels]:
-    """The families that have kernels for a layer, and whose kernels fit the device."""
+    """The kinds that have kernels for a layer, and whose kernels fit the device."""
     from pyopinion._cuda import Launcher
 
     found = {}
-    for family in FAMILIES:
+    for kind in KINDS:
         forward, backward = (
-            Launcher.find(family, native.cell_kind(cell), format, hidden, is_backward)
-            for is_backward in (False, True)
+            Launcher.find(kind, cell, format, hidden, is_backward) for is_backward in (False, True)
         )
         if (
             forward
             and backward
             and max(forward.shared_bytes, backward.shared_bytes) <= shared_bytes
         ):
-            found[family] = Kernels(forward, backward)
+            found[kind] = Kernels(forward, backward)
     return found
 
 
@@ -112,39 +106,40 @@ def choose(shape: Shape, limits: Limits) -> Plan:
     found = candidates(shape.cell, shape.format, shape.hidden, limits.shared_bytes)
     if _forced is not None:
         if _forced not in found:
-            raise ValueError(f"family {_forced} has no kernels for {shape}")
+            raise ValueError(f"there is no {_forced} kernel for {shape}")
         return Plan(_forced, found[_forced], "it was forced", None)
     work = load(shape, limits)
-    family, reason = _family(shape, work, found)
-    return Plan(family, found[family], reason, _cudnn_advantage(shape, work, family))
+    kind, reason = _kind(shape, work, found)
+    return Plan(kind, found[kind], reason, _cudnn_advantage(shape, work, kind))
 
 
-def _family(shape: Shape, work: float, found: dict[str, Kernels]) -> tuple[str, str]:
-    if "B" in found:
-        if "A" not in found:
-            return "B", "float32 copies of the weights would not fit in a multiprocessor"
-        if work >= THRESHOLDS["A to B, tf32" if shape.format == Format.TF32 else "A to B, 16-bit"]:
-            return "B", "there are enough sequences to fill the device eight to a block"
-        return "A", "with so few sequences, a block for each has the shortest step"
-    if "A" in found:
+def _kind(shape: Shape, work: float, found: dict[str, Kernels]) -> tuple[str, str]:
+    if TENSOR_CORES in found:
+        if FMA not in found:
+            return TENSOR_CORES, "float32 copies of the weights would not fit in a multiprocessor"
+        bits = "tf32" if shape.format == Format.TF32 else "16-bit"
+        if work >= THRESHOLDS[f"{FMA} to {TENSOR_CORES}, {bits}"]:
+            return TENSOR_CORES, "there are enough sequences to fill the device eight to a block"
+        return FMA, "with so few sequences, a block for each has the shortest step"
+    if FMA in found:
         if shape.format == Format.FLOAT32:
-            return "A", "the weights fit, and torch's matmul precision does not allow tf32"
-        return "A", "the weights fit, and tensor cores cannot take this hidden size"
+            return FMA, "the weights fit, and torch's matmul precision does not allow tf32"
+        return FMA, "the weights fit, and tensor cores cannot take this hidden size"
     if shape.format == Format.FLOAT64:
-        return "C", "no other family computes in float64"
-    return "C", "the weights do not fit in one multiprocessor"
+        return STEPWISE, "no other kind computes in float64"
+    return STEPWISE, "the weights do not fit in one multiprocessor"
 
 
-def _cudnn_advantage(shape: Shape, work: float, family: str) -> str | None:
-    if CELL_BY_NAME[shape.cell].twin is None or family == "B":
+def _cudnn_advantage(shape: Shape, work: float, kind: str) -> str | None:
+    if CELL_BY_NAME[shape.cell].twin is None or kind == TENSOR_CORES:
         return None
     form = "ragged" if shape.ragged else "dense"
-    name = f"{family} to cuDNN, {form}"
-    if family == "C" and shape.ragged and shape.format not in (Format.FLOAT32, Format.FLOAT64):
+    name = f"{kind} to cuDNN, {form}"
+    if kind == STEPWISE and shape.ragged and shape.format not in (Format.FLOAT32, Format.FLOAT64):
         name += ", tensor cores"
     if work < THRESHOLDS[name]:
         return None
     return (
-        f"cuDNN is expected to beat family {family} on this {form} batch "
+        f"cuDNN is expected to beat the {kind} kernel on this {form} batch "
         f"({shape.scans} scans of {shape.hidden} units)"
     )
