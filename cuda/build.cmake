@@ -1,5 +1,8 @@
 # pyopinion._cuda, where there is an nvcc.
-set(cuda_kernels cuda/resident_fma.cu cuda/resident_tensor_cores.cu cuda/stepwise.cu cuda/copies.cu)
+set(sm80_kernels cuda/resident_fma.cu cuda/resident_tensor_cores.cu cuda/thin_tensor_cores.cu
+                 cuda/stepwise.cu cuda/copies.cu)
+set(sm90_kernels cuda/cluster.cu)
+set(cuda_kernels ${sm80_kernels} ${sm90_kernels})
 
 option(PYOPINION_CUDA_HARNESS "Build the CUDA sources for the host instead, as the tests do" OFF)
 if(PYOPINION_CUDA_HARNESS)
@@ -28,24 +31,29 @@ if(NOT capabilities)
   set(capabilities 8.0 9.0)
 endif()
 
-# The kernels use nothing newer than compute_80. So they are compiled to its PTX once, and that is
-# assembled for each card that nvcc knows, and kept for the driver to assemble for any other.
 execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
 string(REGEX MATCHALL "sm_[0-9]+" known "${known}")
-if(NOT sm_80 IN_LIST known)
+if(NOT sm_90 IN_LIST known)
   message(WARNING "${CMAKE_CUDA_COMPILER} is too old, so pyopinion is built without its CUDA kernels")
   return()
 endif()
-set(codes compute_80)
-foreach(capability IN LISTS capabilities)
-  string(REPLACE "." "" number ${capability})
-  if(number GREATER_EQUAL 80 AND sm_${number} IN_LIST known)
-    list(APPEND codes sm_${number})
-  endif()
+
+# A kernel is compiled once, to the PTX of the oldest card that can run it. That is assembled for
+# each card that nvcc knows, and kept for the driver to assemble for any other.
+foreach(oldest 80 90)
+  set(codes compute_${oldest})
+  foreach(capability IN LISTS capabilities)
+    string(REPLACE "." "" number ${capability})
+    if(number GREATER_EQUAL oldest AND sm_${number} IN_LIST known)
+      list(APPEND codes sm_${number})
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES codes)
+  list(JOIN codes "," codes)
+  message(STATUS "CUDA kernels: ${codes}")
+  set_source_files_properties(${sm${oldest}_kernels} PROPERTIES
+                              COMPILE_OPTIONS --generate-code=arch=compute_${oldest},code=[${codes}])
 endforeach()
-list(REMOVE_DUPLICATES codes)
-list(JOIN codes "," codes)
-message(STATUS "CUDA kernels: ${codes}")
 
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 enable_language(CUDA)
@@ -56,8 +64,7 @@ target_include_directories(_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIR
 # Our copy of the runtime stays private, whichever one torch has loaded.
 target_link_options(_cuda PRIVATE LINKER:--exclude-libs,ALL)
 
-set(nvcc_options --generate-code=arch=compute_80,code=[${codes}] -Xfatbin=-compress-all
-                 -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
+set(nvcc_options -Xfatbin=-compress-all -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
 if(PYOPINION_WERROR)
   list(APPEND nvcc_options -Xptxas=--warning-as-error)
 endif()

@@ -1,4 +1,4 @@
-// The two kernels that only move data: one packs weights, and one adds or drops padding.
+// The two kernels that only move data: one for weights and their gradients, and one for padding.
 #pragma once
 
 #include "cuda/scan.h"
@@ -7,40 +7,47 @@ namespace pyopinion::cuda {
 
 constexpr int kCopyThreads = 256;
 
-// Strides are in elements.
-struct Strided {
-  const char* data;
-  int64_t row_stride, column_stride;
+// One matrix on its way to a contiguous target.
+struct Move {
+  enum Kind : int {
+    kCopy,
+    kPackForward,   // w_hh, as the Packing of that name says
+    kPackBackward,  // the same
+    kAdd,           // source + addend, in the values' format; either may be null
+    kSumRows,       // from the values' format
+  } kind;
+  // A block of kSumRows takes a 32-byte sector of each row.
+  static constexpr int kSummedColumns = 8;
+
+  int end_block;  // it has the blocks before this that no earlier move has
+  int rows, columns;
+  int64_t pitch;  // of the source's rows, in elements
+  const char *source, *addend;
+  char* target;
 };
 
-// Fills one block of `weight_bytes` for each scan: w_hh as `packing` says, and at `bias_offset`
-// the biases as Units::Context reads them, [2, G, H].
-struct PackWeights {
-  static constexpr int kMostScans = 16;
-  struct Source {
-    Strided w_hh, b_ih, b_hh;  // null biases are zeros
-  } sources[kMostScans];
-  Packing packing;
+// All that a pass does to weights, or to their gradients, in one launch.
+struct MoveWeights {
+  // Six bidirectional layers. A kernel's arguments may take 4 KB, but all of them are sent.
+  static constexpr int kMostMoves = 48;
+  Move moves[kMostMoves];
+  Packing forward, backward;
   Format format;
-  int hidden, blocks_per_scan;
-  bool backward, separate_biases;
-  char* packed;
-  int64_t weight_bytes, bias_offset;
 };
 
-// Copies the real steps of each sequence, and touches no padding.
+// Copies the real steps of each sequence. Padding is never read, and a target's becomes zero.
 struct CopyRows {
   struct Side {
     char* data;
-    bool padded;  // [steps, B, columns], or else [rows, columns] as `sequences` says
+    int padded_steps;  // [these, B, columns], or if 0, [rows, columns] as `slots` says
     int64_t step_stride, sequence_stride, column_stride;  // bytes
   } source, target;
-  Slots sequences;
+  Slots slots;
   int64_t columns;
   int element_bytes, blocks_per_sequence;
 };
 
-extern void (*const pack_weights_kernel)(PackWeights);
+extern void (*const move_weights_kernel)(MoveWeights);
 extern void (*const copy_rows_kernel)(CopyRows);
 
 }  // namespace pyopinion::cuda

@@ -28,7 +28,9 @@ struct alignas(N * sizeof(T)) Array {
   PYOPINION_INLINE const T& operator[](int index) const { return items[index]; }
 };
 
-using Quad = Array<uint32_t, 4>;
+template <int N>
+using Words = Array<uint32_t, N>;
+using Quad = Words<4>;
 
 // For products of Operand: the type of the tensors, and that of states and sums.
 template <class Operand>

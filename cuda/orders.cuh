@@ -12,8 +12,7 @@ namespace pyopinion::cuda {
 struct SlicedOrder {
   int units_per_warp, units_per_group, groups, slices;
 
-  static PYOPINION_INLINE constexpr SlicedOrder of(int rows, int terms) {
-    const int units_per_warp = rows * terms == 1 ? kWarp : kWarp / 2;
+  static PYOPINION_INLINE constexpr SlicedOrder of(int rows, int units_per_warp) {
     const int units_per_group = rows == 1 ? 4 : 1;
     const int groups = units_per_warp / units_per_group;
     return {units_per_warp, units_per_group, groups, kWarp / groups};

@@ -7,24 +7,29 @@
 
 namespace pyopinion::cuda {
 
-struct Limits {
-  int multiprocessors, shared_bytes;
-};
+// What a launch may ask for before `prepare`.
+constexpr int kDefaultSharedBytes = 48 * 1024, kPortableCluster = 8;
 
 struct Grid {
   int64_t blocks;
   int threads, shared_bytes;
+  int cluster = 0;  // blocks in each, if they run in clusters
 };
 
 using Stream = uintptr_t;
 
-Limits device_limits();
-
 // The device's index, or -1 where "device" memory is the host's.
 int current_device();
 
+std::string device_name();
+int multiprocessors();
+
 // Why `kernel` cannot run here, and the cure. Empty if it can.
 std::string obstacle(const void* kernel);
+
+// Sets a kernel's attributes, which last as long as the process. Returns how many such blocks, or
+// clusters, the device holds at once without sharing a multiprocessor: 0 if it cannot run them.
+int prepare(const void* kernel, const Grid& grid);
 
 void launch(const void* kernel, const Grid& grid, Stream stream, const void* argument,
             void (*call)(const void* kernel, const void* argument));

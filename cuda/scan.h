@@ -41,14 +41,16 @@ struct Slots {
   int steps, batch;
 };
 
-// One pass over one layer, in both directions. Tensors are contiguous and do not overlap.
+// One pass over one layer, in both directions. Tensors are contiguous and do not overlap. `input`
+// is whole 4-byte words long, because that is the least that can be fetched ahead.
 struct Scan {
-  Slots sequences;
+  Slots slots;
   int hidden, directions;
   Format format;
   const char* weights;  // [D] packed blocks
   int64_t weight_bytes, bias_offset;
-  const char* mask;  // [D, B, H] or null
+  const char* mask;       // [D, B, H] or null
+  const int32_t* resets;  // [rows] or null
 
   //                         forward                    backward
   const char* initial[2];  // h0, c0                    d_h_n, d_c_n       [D, B, H] or null
@@ -57,10 +59,13 @@ struct Scan {
   char* output;            // h [rows, D, H]            dx [rows, D, G, H]
   char* recurrent;         // the h that the row read   dr, where it differs from dx
   char* saved;             // written, unless null      read               as below
+  // Backward only, or null: [D, B, 1 or 2, G, H]. Added over B, they are the sums of dx over all
+  // rows, and of dr where it differs.
+  char* bias_sums;
 
-  // For stepwise scans only.
-  char* workspace;
-  int round;  // the number of launches before this one
+  int tile;         // for clusters: the sequences of each
+  char* workspace;  // for stepwise scans
+  int round;        // the same: the number of launches before this one
 };
 
 // Saved values are [rows, D, blocks of H, kSaved, kSavedBlock]: a unit's values are a constant
@@ -78,6 +83,7 @@ struct Packing {
   enum Order : int { kSliced, kFragments, kBroadcast } order;
   Format operand;
   int rows, terms, width;
+  int run;  // the terms take turns, this many columns at a time
   int tiles, units_per_tile;
 
   PYOPINION_INLINE int64_t elements_per_tile() const {
@@ -102,14 +108,18 @@ struct Kernel {
   void (*function)(Scan);
   Packing packing;
   int threads, shared_bytes;
-  int sequences_per_block;
-  // Zero for a resident kernel, which runs every step in one launch.
-  int64_t workspace_per_sequence;
+  int tile;                 // the most sequences that are run together
+  int blocks_per_tile = 1;  // they share the hidden units
+  bool clustered = false;   // those blocks make a cluster
+  // Only a stepwise scan has any. The others run every step in one launch.
+  int64_t workspace_per_sequence = 0;
 };
 
 // Empty where that kind has no kernel for the request.
 std::optional<Kernel> find_resident_fma(const Request& request);
 std::optional<Kernel> find_resident_tensor_cores(const Request& request);
+std::optional<Kernel> find_thin_tensor_cores(const Request& request);
+std::optional<Kernel> find_cluster(const Request& request);
 std::optional<Kernel> find_stepwise(const Request& request);
 
 }  // namespace pyopinion::cuda

@@ -27,9 +27,20 @@ struct Sequence {
   // Each sequence counts steps from its own end when `reversed`, so all begin at step 0.
   // Past the last step the result means nothing.
   PYOPINION_DEVICE uint32_t row(const Slots& all, int step, bool reversed) const {
-    const uint32_t time = reversed ? length - 1 - step : step;
-    const uint32_t offset = all.offsets && step < length ? all.offsets[time] : 0;
-    return start + time * all.stride + offset;
+    return row(all, step, reversed, offset(all, step, reversed));
+  }
+
+  // The same in two parts, so that the table can be read ahead.
+  PYOPINION_DEVICE uint32_t offset(const Slots& all, int step, bool reversed) const {
+    return all.offsets && step < length ? all.offsets[time(step, reversed)] : 0;
+  }
+
+  PYOPINION_DEVICE uint32_t row(const Slots& all, int step, bool reversed, uint32_t offset) const {
+    return start + time(step, reversed) * all.stride + offset;
+  }
+
+  PYOPINION_DEVICE uint32_t time(int step, bool reversed) const {
+    return reversed ? length - 1 - step : step;
   }
 };
 

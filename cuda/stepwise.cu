@@ -14,19 +14,21 @@ struct Stepwise {
   using Value = typename Own::Value;
   using Values = typename Own::Values;
   static constexpr bool kTensorCores = !std::is_floating_point_v<Operand>;
-  static constexpr int kRows = Pass::kRows, kWarps = 8, kThreads = kWarps * kWarp;
+  static constexpr int kRows = Pass::kRows;
   static constexpr int kUnits = FragmentOrder::kUnits, kGroup = FragmentOrder::kSequences;
   static constexpr int kChunkBytes = FragmentOrder::kChunkBytes;
   static constexpr int kGroups = sizeof(Value) == 8 ? 2 : 4, kTile = kGroups * kGroup;
-  static constexpr int kOwned = kUnits * kTile / kThreads;  // sequences of a thread's cell
   static constexpr int kCarried = Own::kStates + 1;
   static constexpr int kPitch = kUnits + 4;  // of partial sums: spreads the writes over the banks
   // A stage of a warp's queue holds a chunk of columns: of the weights, then of the vectors.
   static constexpr int kWeightBytes = kRows * kUnits * kChunkBytes;
   static constexpr int kStageBytes = kWeightBytes + kTile * kChunkBytes;
   static constexpr int kStages = kRows == 1 ? 4 : 2;
-  static constexpr int kSharedBytes = kWarps * kStages * kStageBytes;
-  static_assert(kSharedBytes <= 99 * 1024, "this kernel must run on every card");
+  // This kernel must run on every card, and those of compute capability 8.6 give a block 99 KB.
+  static constexpr int kWarps = 8 * kStages * kStageBytes <= 99 * 1024 ? 8 : 4;
+  static constexpr int kThreads = kWarps * kWarp, kSharedBytes = kWarps * kStages * kStageBytes;
+  static constexpr int kOwned = kUnits * kTile / kThreads;  // sequences of a thread's cell
+  static_assert(kSharedBytes <= 99 * 1024);
   static_assert(kWarps * kTile * kPitch * sizeof(Value) <= kSharedBytes, "sums reuse the queues");
 
   using Partial = Value[kGroups][kRows][4];
@@ -111,7 +113,7 @@ struct Stepwise {
     }
   }
 
-  // This warp's share of the product: every eighth chunk.
+  // This warp's share of the product: every kWarps-th chunk.
   static PYOPINION_DEVICE void add_chunks(char* queue, const char* weights, const char* vectors,
                                           int width, int groups, Partial& partial) {
     const int warp = thread_index() / kWarp, lane = thread_index() % kWarp;
@@ -187,7 +189,7 @@ stepwise_scan(const Scan scan) {
   using Values = typename Own::Values;
   constexpr int kOwned = Block::kOwned;
 
-  const Slots& all = scan.sequences;
+  const Slots& all = scan.slots;
   const int round = scan.round, step = Pass::kBackward ? round : round - 1;
   const int width = Block::width_of(scan.hidden), unit_tiles = width / Block::kUnits;
   const int unit_tile = block_index() % unit_tiles, tile = block_index() / unit_tiles;
@@ -215,6 +217,7 @@ stepwise_scan(const Scan scan) {
   // These loads are in flight during the product.
   Own units[kOwned] = {};
   typename Own::Inputs inputs[kOwned] = {};
+  typename Own::BiasSums bias_sums[kOwned];
   uint32_t rows[kOwned] = {};
   int lengths[kOwned];  // -1 where the thread has nothing to do
   const typename Own::Context context(scan, direction, unit, unit < scan.hidden);
@@ -230,12 +233,15 @@ stepwise_scan(const Scan scan) {
       units[owned].begin(scan, offset);
     } else {
       for_each_carried(units[owned], own, [](Values& held, Values& kept) { held = kept; });
+      bias_sums[owned].for_each(scan, direction, slot, unit,
+                                [](Values& sum, char* kept) { sum = read<Values>(kept); });
     }
     if (step < 0 || step >= sequence.length) continue;
     rows[owned] = sequence.row(all, step, (direction == 1) != Pass::kBackward);
     context.for_each_input(rows[owned], [&](auto as, int input, const char* address) {
-      inputs[owned][input] = as.load(scan.format, address);
+      inputs[owned].values[input] = as.load(scan.format, address);
     });
+    inputs[owned].reset = scan.resets && read<int32_t>(scan.resets + rows[owned]);
   }
 
   Values sums[kOwned][Pass::kRows] = {};
@@ -251,9 +257,9 @@ stepwise_scan(const Scan scan) {
     Own& current = units[owned];
     if (round > 0 && round <= lengths[owned]) {
       if constexpr (Pass::kBackward) {
-        current.seen = sums[owned][0];
+        current.take(sums[owned][0]);
       } else {
-        current.forward(context, true, rows[owned], inputs[owned], sums[owned]);
+        context.store(true, rows[owned], current.forward(context, inputs[owned], sums[owned]));
       }
     }
     Values terms[Pass::kTerms] = {};  // zero in the vectors' padding
@@ -261,9 +267,20 @@ stepwise_scan(const Scan scan) {
       current.finish(scan, Own::state_offset(scan, direction, first_slot + own, unit));
     } else if (round < lengths[owned]) {
       terms[0] = current.seen;
-      if constexpr (Pass::kBackward)
-        current.backward(context, true, rows[owned], inputs[owned], terms);
+      if constexpr (Pass::kBackward) {
+        const typename Own::Outputs outputs = current.backward(inputs[owned]);
+        context.store(true, rows[owned], outputs);
+        bias_sums[owned].add(true, outputs);
+#pragma unroll
+        for (int term = 0; term < Pass::kTerms; ++term) {
+          terms[term] = current.cut ? Values{} : outputs.recurrent[term];  // `cut` is not carried
+        }
+      }
       for_each_carried(current, own, [](Values& held, Values& kept) { kept = held; });
+    }
+    if (round <= lengths[owned]) {
+      bias_sums[owned].for_each(scan, direction, first_slot + own, unit,
+                                [](Values& sum, char* kept) { write(kept, sum); });
     }
     char* const vector = workspace + own * pitch + round % 2 * vector_bytes;
 #pragma unroll
@@ -275,20 +292,20 @@ stepwise_scan(const Scan scan) {
 }
 
 std::optional<Kernel> find_stepwise(const Request& request) {
-  return with_operand(request.format, [&](auto operand) {
-    return with_pass(request, [&](auto pass) {
-      using Pass = decltype(pass);
-      using Block = Stepwise<Pass, decltype(operand)>;
-      const int width = Block::width_of(request.hidden);
-      return Kernel{
-          stepwise_scan<Pass, decltype(operand)>,
-          {Block::kTensorCores ? Packing::kFragments : Packing::kBroadcast, request.format,
-           Pass::kRows, Pass::kTerms, width, width / Block::kUnits, Block::kUnits},
-          Block::kThreads,
-          Block::kSharedBytes,
-          Block::kTile,
-          Block::sequence_bytes(width)};
-    });
+  return with_pass_and_operand(request, [&](auto pass, auto operand) {
+    using Pass = decltype(pass);
+    using Block = Stepwise<Pass, decltype(operand)>;
+    const int width = Block::width_of(request.hidden);
+    Kernel kernel;
+    kernel.function = stepwise_scan<Pass, decltype(operand)>;
+    kernel.packing = Pass::packing(Block::kTensorCores ? Packing::kFragments : Packing::kBroadcast,
+                                   request.format, width, Block::kUnits, width);
+    kernel.threads = Block::kThreads;
+    kernel.shared_bytes = Block::kSharedBytes;
+    kernel.tile = Block::kTile;
+    kernel.blocks_per_tile = kernel.packing.tiles;
+    kernel.workspace_per_sequence = Block::sequence_bytes(width);
+    return kernel;
   });
 }
 

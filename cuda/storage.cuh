@@ -1,5 +1,5 @@
 // A thread's adjacent units in memory: how they become values in registers, and back.
-// `fetch` starts an asynchronous copy to a slot of shared memory, and `take` reads that slot.
+// `fetch` starts an asynchronous copy to a slot of shared memory.
 #pragma once
 
 #include <cstring>
@@ -18,14 +18,29 @@ PYOPINION_DEVICE To bit_cast(const From& from) {
 
 PYOPINION_DEVICE float widen(Bfloat16 value) { return bit_cast<float>(uint32_t{value.bits} << 16); }
 
+// The smallest asynchronous copy is an aligned word, so anything narrower comes with its
+// neighbours.
+template <int kBytes>
+struct Fetched {
+  static constexpr int kSlotBytes = kBytes < 4 ? 4 : kBytes;
+
+  static PYOPINION_DEVICE uintptr_t place_in_slot(const char* address) {
+    return reinterpret_cast<uintptr_t>(address) & (kSlotBytes - kBytes);
+  }
+
+  static PYOPINION_DEVICE void fetch(bool wanted, char* slot, const char* address) {
+    copy_async_if<kSlotBytes>(wanted, slot, address - place_in_slot(address));
+  }
+};
+
 // N elements of type T, aligned to their joint size.
 template <class T, int N>
-struct Storage {
-  static constexpr int kUnits = N, kElementBytes = sizeof(T), kSlotBytes = N * sizeof(T);
+struct Storage : Fetched<N * sizeof(T)> {
+  static constexpr int kUnits = N, kElementBytes = sizeof(T), kBytes = N * sizeof(T);
   using Value = ValueOf<T>;
   using Values = Array<Value, N>;
-  using Bits = std::conditional_t<kSlotBytes == 2, uint16_t,
-                                  std::conditional_t<kSlotBytes == 4, uint32_t, uint64_t>>;
+  using Bits = std::conditional_t<kBytes == 2, uint16_t,
+                                  std::conditional_t<kBytes == 4, uint32_t, uint64_t>>;
 
   static PYOPINION_DEVICE Values load(Format, const void* address) {
     if constexpr (sizeof(T) > 2) {
@@ -50,19 +65,11 @@ struct Storage {
       return bit_cast<Bits>(values);
     }
   }
-
-  static PYOPINION_DEVICE void fetch(bool wanted, char* slot, const char* address) {
-    copy_async_if<kSlotBytes>(wanted, slot, address);
-  }
-
-  static PYOPINION_DEVICE Values take(Format format, const char* slot, const char*) {
-    return load(format, slot);
-  }
 };
 
 // One element of either 16-bit format, chosen at run time so that one kernel serves both.
-struct NarrowStorage {
-  static constexpr int kUnits = 1, kElementBytes = 2, kSlotBytes = 4;
+struct NarrowStorage : Fetched<2> {
+  static constexpr int kUnits = 1, kElementBytes = 2;
   using Value = float;
   using Values = Array<float, 1>;
 
@@ -76,16 +83,6 @@ struct NarrowStorage {
     const uint32_t half = round_pair(Float16{}, values[0], 0);
     const uint32_t brain = round_pair(Bfloat16{}, values[0], 0);
     return static_cast<uint16_t>(format == Format::kFloat16 ? half : brain);
-  }
-
-  // The smallest asynchronous copy is an aligned word, so the tensor must be whole words.
-  static PYOPINION_DEVICE void fetch(bool wanted, char* slot, const char* address) {
-    const uintptr_t word = reinterpret_cast<uintptr_t>(address) & ~uintptr_t{3};
-    copy_async_if<4>(wanted, slot, reinterpret_cast<const void*>(word));
-  }
-
-  static PYOPINION_DEVICE Values take(Format format, const char* slot, const char* address) {
-    return load(format, slot + (reinterpret_cast<uintptr_t>(address) & 2));
   }
 };
 

@@ -16,6 +16,20 @@ struct Pass {
   // As in Packing. A row of Scan::input also has kRows values for each unit.
   static constexpr int kRows = kBackward ? 1 : Cell::kGates, kTerms = kBackward ? Cell::kGates : 1;
   static constexpr int kSavedInputs = kBackward ? Cell::kSaved : 0;
+
+  // Enough tiles for `units`, with one term after another.
+  static Packing packing(Packing::Order order, Format operand, int width, int units_per_tile,
+                         int units) {
+    Packing packing;
+    packing.order = order;
+    packing.operand = operand;
+    packing.rows = kRows;
+    packing.terms = kTerms;
+    packing.width = packing.run = width;
+    packing.tiles = static_cast<int>(ceil_div(units, units_per_tile));
+    packing.units_per_tile = units_per_tile;
+    return packing;
+  }
 };
 
 // Calls `action` with a value of the Pass that `request` names.
@@ -25,6 +39,23 @@ std::optional<Kernel> with_pass(const Request& request, Action&& action) {
     if (request.backward) return action(Pass<decltype(cell), true>{});
     return action(Pass<decltype(cell), false>{});
   });
+}
+
+// The same, with a value of the type of its products too.
+template <class Action>
+std::optional<Kernel> with_pass_and_operand(const Request& request, Action&& action) {
+  return with_operand(request.format, [&](auto operand) {
+    return with_pass(request, [&](auto pass) { return action(pass, operand); });
+  });
+}
+
+// What `Kind<Pass, Type, width>::kernel` gives for the first width that holds the hidden units.
+template <template <class, class, int> class Kind, class Pass, class Type, int kWidth,
+          int... kWider>
+std::optional<Kernel> narrowest(const Request& request) {
+  if (request.hidden <= kWidth) return Kind<Pass, Type, kWidth>::kernel(request);
+  if constexpr (sizeof...(kWider) > 0) return narrowest<Kind, Pass, Type, kWider...>(request);
+  return std::nullopt;
 }
 
 // A thread's part of every row of a tensor.
@@ -45,8 +76,16 @@ struct Units {
   using Exact = Storage<Value, Elements::kUnits>;
   static constexpr int kGates = Cell::kGates, kStates = Cell::kStates, kSaved = Cell::kSaved;
 
-  // What a step reads: its part of Scan::input, then, going backward, of Scan::saved.
-  using Inputs = Values[Pass::kRows + Pass::kSavedInputs];
+  struct Inputs {
+    // A step's part of Scan::input, then, going backward, of Scan::saved.
+    Values values[Pass::kRows + Pass::kSavedInputs];
+    bool reset;
+  };
+
+  // A step's parts of the tensors of these names in Scan.
+  struct Outputs {
+    Values output[Pass::kTerms], recurrent[Pass::kTerms], saved[kSaved];
+  };
 
   // What the steps of a thread's sequences have in common.
   struct Context {
@@ -84,7 +123,7 @@ struct Units {
       }
     }
 
-    // Calls action(storage, number in Inputs, address) for each input of a step.
+    // Calls action(storage, number in Inputs::values, address) for each input of a step.
     template <class Action>
     PYOPINION_DEVICE void for_each_input(uint32_t row, Action action) const {
 #pragma unroll
@@ -97,6 +136,17 @@ struct Units {
       }
     }
 
+    PYOPINION_DEVICE void store(bool wanted, uint32_t row, const Outputs& outputs) const {
+      store(Elements{}, wanted, output, row, outputs.output);
+      if constexpr (!Pass::kBackward) {
+        store(Elements{}, wanted && saving, recurrent, row, outputs.recurrent);
+        store(Exact{}, wanted && saving, saved, row, outputs.saved);
+      } else if constexpr (Cell::kSplitGradient) {
+        store(Elements{}, wanted, recurrent, row, outputs.recurrent);
+      }
+    }
+
+   private:
     template <class As, int kParts>
     PYOPINION_DEVICE void store(As, bool wanted, const Column& column, uint32_t row,
                                 const Values (&parts)[kParts]) const {
@@ -107,15 +157,45 @@ struct Units {
     }
   };
 
+  // The biases' gradients over some steps, on their way to a slot's row of Scan::bias_sums.
+  struct BiasSums {
+    static constexpr int kParts = (1 + Cell::kSplitGradient) * kGates;
+    Values parts[kParts] = {};
+
+    PYOPINION_DEVICE void add(bool wanted, const Outputs& outputs) {
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) {
+        const Values& term = (part < kGates ? outputs.output : outputs.recurrent)[part % kGates];
+#pragma unroll
+        for (int unit = 0; unit < Elements::kUnits; ++unit) {
+          if (wanted) parts[part][unit] += term[unit];
+        }
+      }
+    }
+
+    // Calls action(a part, its place in memory), if the sums are wanted.
+    template <class Action>
+    PYOPINION_DEVICE void for_each(const Scan& scan, int direction, int slot, int unit,
+                                   Action action) {
+      if (!Pass::kBackward || !scan.bias_sums) return;
+      const int64_t line = (int64_t{direction} * scan.slots.batch + slot) * kParts;
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) {
+        action(parts[part], scan.bias_sums + ((line + part) * scan.hidden + unit) * sizeof(Value));
+      }
+    }
+  };
+
   // Going backward, `state` and `seen` hold the gradients of the same.
   Values state[kStates];
   Values seen;  // h as the output and the next product see it
   Values mask;
+  bool cut;  // going backward: the latest step began with a reset
 
   // In bytes, into the mask and the initial and final states.
   static PYOPINION_DEVICE int64_t state_offset(const Scan& scan, int direction, int slot,
                                                int unit) {
-    const Slots& all = scan.sequences;
+    const Slots& all = scan.slots;
     const int64_t line = int64_t{direction} * all.batch + place_in_batch(all, slot);
     return (line * scan.hidden + unit) * Elements::kElementBytes;
   }
@@ -147,51 +227,54 @@ struct Units {
     }
   }
 
-  // A step that is not `real` stores nothing, and leaves the state meaningless.
-  PYOPINION_DEVICE void forward(const Context& context, bool real, uint32_t row,
-                                const Inputs& inputs, const Values (&sums)[kGates]) {
-    const Values previous[] = {seen};
-    Values saved[kSaved];
+  // A reset comes after the product, which is linear, so no kernel need know of it.
+  PYOPINION_DEVICE Outputs forward(const Context& context, const Inputs& inputs,
+                                   const Values (&sums)[kGates]) {
+    Outputs outputs;
+    outputs.recurrent[0] = inputs.reset ? Values{} : seen;
+#pragma unroll
+    for (int part = 0; part < kStates; ++part) state[part] = inputs.reset ? Values{} : state[part];
 #pragma unroll
     for (int unit = 0; unit < Elements::kUnits; ++unit) {
       Value x[kGates], r[kGates], own[kStates], kept[kSaved];
 #pragma unroll
       for (int gate = 0; gate < kGates; ++gate) {
-        x[gate] = inputs[gate][unit];
+        x[gate] = inputs.values[gate][unit];
         if constexpr (Cell::kSplitGradient) x[gate] += context.input_bias[gate][unit];
-        r[gate] = sums[gate][unit] + context.recurrent_bias[gate][unit];
+        r[gate] = context.recurrent_bias[gate][unit];
+        if (!inputs.reset) r[gate] += sums[gate][unit];
       }
       gather(own, state, unit);
       Cell::template forward<Math>(x, r, own, kept);
       scatter(state, own, unit);
-      scatter(saved, kept, unit);
+      scatter(outputs.saved, kept, unit);
       seen[unit] = mask[unit] * own[0];
     }
-    const Values output[] = {seen};
-    context.store(Elements{}, real, context.output, row, output);
-    context.store(Elements{}, real && context.saving, context.recurrent, row, previous);
-    context.store(Exact{}, real && context.saving, context.saved, row, saved);
+    outputs.output[0] = seen;
+    return outputs;
   }
 
-  // Leaves the gradient of the recurrent term in `d_recurrent`. Its product with w_hh is the
-  // next `seen`.
-  PYOPINION_DEVICE void backward(const Context& context, bool real, uint32_t row,
-                                 const Inputs& inputs, Values (&d_recurrent)[kGates]) {
-    Values d_input[kGates];
+  PYOPINION_DEVICE Outputs backward(const Inputs& inputs) {
+    Outputs outputs;
 #pragma unroll
     for (int unit = 0; unit < Elements::kUnits; ++unit) {
       Value dx[kGates], dr[kGates], own[kStates], kept[kSaved];
       gather(own, state, unit);
-      gather(kept, inputs + 1, unit);
-      own[0] += mask[unit] * (seen[unit] + inputs[0][unit]);
+      gather(kept, inputs.values + 1, unit);
+      own[0] += mask[unit] * (seen[unit] + inputs.values[0][unit]);
       Cell::template backward<Math>(kept, own, dx, dr);
       scatter(state, own, unit);
-      scatter(d_input, dx, unit);
-      scatter(d_recurrent, dr, unit);
+      scatter(outputs.output, dx, unit);
+      scatter(outputs.recurrent, dr, unit);
     }
-    context.store(Elements{}, real, context.output, row, d_input);
-    if (Cell::kSplitGradient) context.store(Elements{}, real, context.recurrent, row, d_recurrent);
+    cut = inputs.reset;
+#pragma unroll
+    for (int part = 0; part < kStates; ++part) state[part] = cut ? Values{} : state[part];
+    return outputs;
   }
+
+  // Going backward, takes the product of Outputs::recurrent with w_hh.
+  PYOPINION_DEVICE void take(const Values& sum) { seen = cut ? Values{} : sum; }
 
  private:
   template <int kParts>

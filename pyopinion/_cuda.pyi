@@ -1,41 +1,61 @@
-from collections.abc import Sequence
+from collections.abc import Callable
 
 from torch import Tensor
 
 from pyopinion.nn.backends.cuda.layout import Layout
+from pyopinion.nn.backends.cuda.passes import Buffers
+from pyopinion.nn.call import Call
 
-class Launcher:
+class Kernels:
     @staticmethod
-    def find(
-        kind: str, cell: str, format: int, hidden: int, backward: bool, /
-    ) -> Launcher | None: ...
-    @property
-    def shared_bytes(self) -> int: ...
-    @property
-    def weight_bytes(self) -> int: ...
+    def find(kind: str, cell: str, format: int, hidden: int, /) -> Kernels | None: ...
     @property
     def splits_gradient(self) -> bool: ...
-    def workspace_bytes(self, batch: int, directions: int, /) -> int: ...
+    @property
+    def needs_order(self) -> bool: ...
+    @property
+    def bias_bytes(self) -> int: ...
+    def packed_bytes(self, backward: bool, /) -> int: ...
+    def workspace_bytes(self, backward: bool, batch: int, directions: int, /) -> int: ...
     def pack(
-        self, weights: Sequence[Tensor], bias: bool, packed: Tensor, stream: int, /
-    ) -> None: ...
-    def scan(
         self,
-        layout: Layout,
-        directions: int,
-        packed: Tensor,
-        workspace: Tensor | None,
-        states: tuple[Tensor | None, ...],
+        call: Call,
+        forward: Tensor | None,
+        backward: Tensor | None,
+        joined: list[Tensor | None],
         stream: int,
-        layer: int,
-        input: Tensor,
-        output: Tensor,
-        recurrent: Tensor | None,
-        saved: Tensor | None,
+        /,
+    ) -> None: ...
+    def collect(
+        self,
+        call: Call,
+        products: list[Tensor | None],
+        bias_sums: Tensor | None,
+        batch: int,
+        gradients: list[Tensor | None],
+        stream: int,
         /,
     ) -> None: ...
 
+class Scanner:
+    def __init__(
+        self,
+        kernels: Kernels,
+        layout: Layout,
+        buffers: Buffers,
+        layers: int,
+        directions: int,
+        backward: bool,
+        stream: int,
+        /,
+    ) -> None: ...
+    def scan(
+        self, layer: int, input: Tensor, output: Tensor, recurrent: Tensor | None, /
+    ) -> None: ...
+
+def tabulate(call: Call, allocate: Callable[[int], Tensor], /) -> tuple[Tensor, int, int, int]: ...
 def copy_rows(layout: Layout, source: Tensor, target: Tensor, stream: int, /) -> None: ...
 def saved_per_scan(cell: str, hidden: int, /) -> int: ...
-def limits() -> tuple[int, int]: ...
+def device_name() -> str: ...
+def multiprocessors() -> int: ...
 def obstacle() -> str: ...

@@ -7,18 +7,14 @@ from layers import make_input, make_layer, make_state, pack, random_like
 
 from pyopinion.diagnostics.parity import TOLERANCES, call_errors
 from pyopinion.nn.backends.cuda import plan as cuda_plan
-from pyopinion.nn.backends.cuda.plan import FMA, STEPWISE, TENSOR_CORES, Format
+from pyopinion.nn.backends.cuda.plan import DTYPES
+from pyopinion.nn.backends.cuda.shapes import CLUSTER, FMA, STEPWISE, TENSOR_CORES, THIN, Format
 
-DTYPES = {
-    Format.FLOAT32: torch.float32,
-    Format.TF32: torch.float32,
-    Format.FLOAT16: torch.float16,
-    Format.BFLOAT16: torch.bfloat16,
-    Format.FLOAT64: torch.float64,
-}
 FORMATS_OF = {
     FMA: [Format.FLOAT32, Format.FLOAT16, Format.BFLOAT16],
     TENSOR_CORES: [Format.TF32, Format.FLOAT16, Format.BFLOAT16],
+    THIN: [Format.TF32, Format.FLOAT16, Format.BFLOAT16],
+    CLUSTER: [Format.FLOAT32, Format.TF32, Format.FLOAT16, Format.BFLOAT16],
     STEPWISE: list(Format),
 }
 FORMS = ["dense", "padded", "device lengths", "packed", "concatenated", "projected"]

@@ -14,8 +14,7 @@ from sanitizers import build
 
 from pyopinion.nn.backends import cuda
 from pyopinion.nn.backends.autograd import KERNELS
-from pyopinion.nn.backends.cuda import passes as cuda_backend
-from pyopinion.nn.backends.cuda import plan as cuda_plan
+from pyopinion.nn.backends.cuda import devices, plan
 
 # Set for the rerun of the tests under the sanitisers, whose build is then already made.
 TREE_VARIABLE = "PYOPINION_HARNESS_TREE"
@@ -28,7 +27,10 @@ class Controls(ctypes.Structure):
         ("order", ctypes.c_int),
         ("multiprocessors", ctypes.c_int),
         ("shared_bytes", ctypes.c_int),
+        ("largest_cluster", ctypes.c_int),
         ("skipped_barrier", ctypes.c_int),
+        ("skipped_cluster_barrier", ctypes.c_int),
+        ("early_exit", ctypes.c_int),
         ("launches", ctypes.c_int64),
     )
 
@@ -51,8 +53,9 @@ def load_harness():
 
 
 def forget_devices():
-    for cached in (cuda_plan.candidates, cuda_backend.limits_of, cuda_backend.unusable):
+    for cached in (plan.candidates, plan.card_of, plan.choose, devices.unusable):
         cached.cache_clear()
+    vars(devices.native).clear()
 
 
 @contextmanager

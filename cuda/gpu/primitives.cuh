@@ -49,6 +49,40 @@ PYOPINION_DEFINE_WRITE_IF(uint32_t, "b32", "r")
 PYOPINION_DEFINE_WRITE_IF(uint64_t, "b64", "l")
 #undef PYOPINION_DEFINE_WRITE_IF
 
+// Clusters need compute capability 9.0. Every thread of a cluster arrives and then waits; after its
+// wait, a thread sees all that any wrote before arriving.
+PYOPINION_DEVICE void arrive_at_cluster_barrier() {
+  asm volatile("barrier.cluster.arrive.release;" ::: "memory");
+}
+
+PYOPINION_DEVICE void await_cluster_barrier() {
+  asm volatile("barrier.cluster.wait.acquire;" ::: "memory");
+}
+
+PYOPINION_DEVICE int rank_in_cluster() {
+  int rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
+}
+
+// Writes to the place that `shared` has in block `rank` of the cluster. That block must have
+// started, and must not end before the next cluster barrier.
+#define PYOPINION_DEFINE_SEND_IF(kWords, store, ...)                                               \
+  PYOPINION_DEVICE void send_if(bool wanted, int rank, void* shared, const Words<kWords>& words) { \
+    asm volatile(                                                                                  \
+        "{ .reg .pred p; .reg .b32 a; setp.ne.b32 p, %0, 0;"                                       \
+        " mapa.shared::cluster.u32 a, %1, %2; @p st.shared::cluster" store "; }"                   \
+        :                                                                                          \
+        : "r"(int{wanted}), "r"(static_cast<uint32_t>(__cvta_generic_to_shared(shared))),          \
+          "r"(wanted ? rank : 0), __VA_ARGS__                                                      \
+        : "memory");                                                                               \
+  }
+PYOPINION_DEFINE_SEND_IF(1, ".b32 [a], %3", "r"(words[0]))
+PYOPINION_DEFINE_SEND_IF(2, ".v2.b32 [a], {%3, %4}", "r"(words[0]), "r"(words[1]))
+PYOPINION_DEFINE_SEND_IF(4, ".v4.b32 [a], {%3, %4, %5, %6}", "r"(words[0]), "r"(words[1]),
+                         "r"(words[2]), "r"(words[3]))
+#undef PYOPINION_DEFINE_SEND_IF
+
 // The value of lane `own ^ mask`. The whole warp calls this, and `mma`, together.
 PYOPINION_DEVICE float shuffle_xor(float value, int mask) {
   return __shfl_xor_sync(0xffffffff, value, mask);

@@ -2,12 +2,11 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <stdexcept>
 
 namespace pyopinion::cuda {
 namespace {
-
-constexpr int kDefaultSharedBytes = 48 * 1024;
 
 void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
@@ -25,6 +24,23 @@ std::string version_text(int version) {
   return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
 }
 
+struct Configuration : cudaLaunchConfig_t {
+  Configuration(const Grid& grid, Stream queue) : cudaLaunchConfig_t{} {
+    gridDim = dim3(static_cast<unsigned>(grid.blocks));
+    blockDim = dim3(grid.threads);
+    dynamicSmemBytes = grid.shared_bytes;
+    stream = reinterpret_cast<cudaStream_t>(queue);
+    cluster.id = cudaLaunchAttributeClusterDimension;
+    cluster.val.clusterDim.x = grid.cluster;
+    cluster.val.clusterDim.y = cluster.val.clusterDim.z = 1;
+    attrs = &cluster;
+    numAttrs = grid.cluster > 0;
+  }
+  Configuration(const Configuration&) = delete;
+
+  cudaLaunchAttribute cluster{};
+};
+
 }  // namespace
 
 int current_device() {
@@ -33,10 +49,13 @@ int current_device() {
   return device;
 }
 
-Limits device_limits() {
-  return {attribute(cudaDevAttrMultiProcessorCount),
-          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
+std::string device_name() {
+  cudaDeviceProp properties;
+  check(cudaGetDeviceProperties(&properties, current_device()), "describe the device");
+  return properties.name;
 }
+
+int multiprocessors() { return attribute(cudaDevAttrMultiProcessorCount); }
 
 std::string obstacle(const void* kernel) {
   cudaFuncAttributes attributes;
@@ -61,19 +80,35 @@ std::string obstacle(const void* kernel) {
          "): reinstall pyopinion on this machine";
 }
 
+int prepare(const void* kernel, const Grid& grid) {
+  const int most_bytes = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin);
+  if (grid.shared_bytes > most_bytes) return 0;
+  if (grid.cluster && !(attribute(cudaDevAttrClusterLaunch) && obstacle(kernel).empty())) return 0;
+  if (grid.shared_bytes > kDefaultSharedBytes) {
+    // The device's maximum, so that layers of different sizes cannot lower it for each other.
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most_bytes),
+          "raise a kernel's shared memory");
+  }
+  if (!grid.cluster) return multiprocessors();
+
+  // Larger clusters than the portable size are the card's to refuse, as is any on a small
+  // partition.
+  if (grid.cluster > kPortableCluster &&
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1)) {
+    return 0;
+  }
+  int clusters = 0;
+  const Configuration configuration(grid, 0);
+  if (cudaOccupancyMaxActiveClusters(&clusters, kernel, &configuration)) return 0;
+  return std::min(clusters, multiprocessors() / grid.cluster);
+}
+
 void launch(const void* kernel, const Grid& grid, Stream stream, const void* argument,
             void (*)(const void*, const void*)) {
   if (grid.blocks > INT32_MAX) throw std::length_error("the batch is too large for one launch");
-  if (grid.shared_bytes > kDefaultSharedBytes) {
-    // The device's maximum, so that concurrent callers cannot lower it for each other.
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)),
-          "raise a kernel's shared memory");
-  }
   void* arguments[] = {const_cast<void*>(argument)};
-  check(cudaLaunchKernel(kernel, dim3(static_cast<unsigned>(grid.blocks)), dim3(grid.threads),
-                         arguments, grid.shared_bytes, reinterpret_cast<cudaStream_t>(stream)),
-        "launch a kernel");
+  const Configuration configuration(grid, stream);
+  check(cudaLaunchKernelExC(&configuration, kernel, arguments), "launch a kernel");
 }
 
 }  // namespace pyopinion::cuda

@@ -10,9 +10,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pyopinion
 from pyopinion.nn.backends import autograd, reference
-from pyopinion.nn.backends.cuda import passes as cuda_backend
+from pyopinion.nn.backends import cuda as cuda_backend
 from pyopinion.nn.backends.cuda.layout import Layout
-from pyopinion.nn.backends.cuda.plan import FMA, KINDS, STEPWISE, Format
+from pyopinion.nn.backends.cuda.shapes import (
+    FMA,
+    KINDS,
+    STEPWISE,
+    Format,
+)
 from pyopinion.nn.call import Wanted
 
 EVERYTHING = Wanted(input=True, weights=True, state=True)

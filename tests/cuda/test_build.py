@@ -11,7 +11,7 @@ import torch
 from cuda_host import forget_devices
 from sanitizers import run
 
-from pyopinion.nn.backends.cuda import passes as cuda_backend
+from pyopinion.nn.backends import cuda as cuda_backend
 
 
 @pytest.fixture(scope="module")

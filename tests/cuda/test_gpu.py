@@ -6,8 +6,11 @@ from cuda_cases import FORMS, call_for, excess_errors, layer_for, running
 from layers import assert_same, with_gradients
 
 from pyopinion.nn.backends import autograd
-from pyopinion.nn.backends.cuda import passes as cuda_backend
-from pyopinion.nn.backends.cuda.plan import KINDS, Format
+from pyopinion.nn.backends import cuda as cuda_backend
+from pyopinion.nn.backends.cuda.shapes import (
+    KINDS,
+    Format,
+)
 
 HALF = Format.FLOAT16  # which every kind takes
 LENGTHS = [9, 0, 4, 1, 9, 7, 3, 8, 2, 5]

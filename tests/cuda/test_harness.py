@@ -12,7 +12,12 @@ from cuda_cases import call_for, excess_errors, layer_for, running
 from cuda_host import TREE_VARIABLE, build_harness
 from sanitizers import ROOT, run, sanitizer_environment
 
-from pyopinion.nn.backends.cuda.plan import FMA, STEPWISE, TENSOR_CORES, Format
+from pyopinion.nn.backends.cuda.shapes import (
+    FMA,
+    STEPWISE,
+    TENSOR_CORES,
+    Format,
+)
 
 HERE = Path(__file__).parent
 

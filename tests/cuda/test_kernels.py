@@ -8,8 +8,13 @@ from cuda_cases import FORMATS_OF, FORMS, call_for, excess_errors, layer_for, ru
 from layers import CELLS, every_cell, with_gradients
 
 from pyopinion.nn.backends import autograd
-from pyopinion.nn.backends.cuda import passes as cuda_backend
-from pyopinion.nn.backends.cuda.plan import FMA, STEPWISE, TENSOR_CORES, Format
+from pyopinion.nn.backends import cuda as cuda_backend
+from pyopinion.nn.backends.cuda.shapes import (
+    FMA,
+    STEPWISE,
+    TENSOR_CORES,
+    Format,
+)
 
 every_kind = pytest.mark.parametrize(
     ("kind", "format"),

@@ -4,14 +4,13 @@ import pytest
 from layers import every_cell
 
 from pyopinion.nn.backends.cuda import plan as cuda_plan
-from pyopinion.nn.backends.cuda.plan import (
+from pyopinion.nn.backends.cuda.shapes import (
+    CUDNN,
     FMA,
     STEPWISE,
     TENSOR_CORES,
     Format,
-    Limits,
     Shape,
-    choose,
 )
 
 pytestmark = pytest.mark.usefixtures("emulator")

@@ -1,5 +1,5 @@
 # The extension's own sources, compiled for the host against this folder's primitives.
-add_library(emulator OBJECT tests/cuda/harness/emulator.cpp)
+add_library(emulator OBJECT tests/cuda/harness/emulator.cpp tests/cuda/harness/rounding.cpp)
 target_include_directories(emulator PUBLIC tests/cuda/harness)
 # Kernels read memory as they please. UBSan would object to the addresses of absent tensors and of
 # steps past the end, which are worked out and never used.

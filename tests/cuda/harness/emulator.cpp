@@ -1,6 +1,6 @@
-// Runs kernels on the host, a block at a time, with a fiber for each thread. It is as unkind as the
-// hardware may be: a warp runs as far ahead as barriers allow, shared memory starts as NaN, and an
-// asynchronous copy leaves NaN in its target until it is awaited.
+// Runs kernels on the host, a cluster at a time, with a fiber for each thread. It is as unkind as
+// the hardware may be: a warp or a block runs as far ahead as barriers allow, shared memory starts
+// as NaN, and an asynchronous copy or a write to another block leaves NaN until it is awaited.
 
 #include "emulator.h"
 
@@ -12,6 +12,7 @@
 #include <mutex>
 #include <numeric>
 #include <random>
+#include <set>
 #include <stdexcept>
 #include <vector>
 
@@ -19,13 +20,14 @@
 #include "cuda/storage.cuh"
 #include "fragments.h"
 
-EmulatorControls emulator_controls = {0, 132, 227 * 1024, 0, 0};  // an H100
+EmulatorControls emulator_controls = {0, 132, 227 * 1024, 16, 0, 0, 0, 0};  // an H100
 
 namespace pyopinion::cuda {
 namespace {
 
-constexpr int kMostThreads = 1024, kStackBytes = 128 * 1024;
+constexpr int kMostBlocks = 16, kMostThreads = 1024, kStackBytes = 128 * 1024;
 constexpr int kNanByte = 0xff;  // repeated, it is NaN in every format
+constexpr char kLeftEarly[] = "a block ended while another still used its memory";
 
 // swapcontext makes a system call at each switch, so it only starts fibers.
 using Jump = void* [5];
@@ -45,8 +47,11 @@ struct Copy {
 };
 
 struct Thread {
-  enum State { kReady, kAtWarpOperation, kAtBarrier, kDone } state;
-  int barriers, warp_operations, copy_groups;
+  enum State { kReady, kAtWarpOperation, kAtBarrier, kAtClusterBarrier, kDone } state;
+  struct Counts {
+    int barriers, warp_operations, copy_groups, arrivals, waits;
+    bool has_met;  // the other blocks of its cluster
+  } counts;
   std::vector<Copy> copies;
   std::unique_ptr<char[]> stack;
   bool started = false;
@@ -58,10 +63,19 @@ struct Exchange {
   float a[16][16], b[16][8], values[kWarp];
 };
 
-// Shared memory lies in the middle of an arena, so that a stray access is known for what it is.
-alignas(1024) char arena[3 << 20];
-char* const shared = arena + sizeof arena / 3;
-Thread threads[kMostThreads];
+struct Block {
+  Thread threads[kMostThreads];
+  std::vector<Copy> incoming;  // grouped by the number of cluster barriers before them
+  bool ended;
+};
+
+// Shared memories lie far apart in an arena, so that a stray access is known for what it is.
+constexpr int kSpacing = 1 << 20;
+alignas(1024) char arena[(kMostBlocks + 2) * kSpacing];
+char* shared_of(int rank) { return arena + (rank + 1) * kSpacing; }
+
+Block blocks[kMostBlocks];
+std::set<const void*> prepared;
 Exchange exchanges[kMostThreads / kWarp][2];
 Jump scheduler;
 std::mutex one_launch;
@@ -70,11 +84,12 @@ struct {
   Grid grid;
   const void *kernel, *argument;
   void (*call)(const void*, const void*);
-  int block, thread;
+  int first_block, rank, thread;
   const char* fault;
 } running;
 
-Thread& current() { return threads[running.thread]; }
+Block& block() { return blocks[running.rank]; }
+Thread& current() { return block().threads[running.thread]; }
 
 void wait_as(Thread::State state) {
   current().state = state;
@@ -133,14 +148,10 @@ bool release(Thread* first, int count, Thread::State state, const char* deadlock
   return true;
 }
 
-void run_block(std::mt19937& random) {
+// Runs a block to its end, or until it arrives at a cluster barrier. Returns whether it has ended.
+bool run_block(std::mt19937& random) {
+  Thread* const threads = block().threads;
   const int count = running.grid.threads;
-  std::memset(shared, kNanByte, running.grid.shared_bytes);
-  std::for_each(threads, threads + count, [](Thread& thread) {
-    thread.state = Thread::kReady;
-    thread.barriers = thread.warp_operations = thread.copy_groups = 0;
-    thread.copies.clear();
-  });
   do {
     const std::vector<int> lanes = in_order(kWarp, random);
     for (const int warp : in_order(count / kWarp, random)) {
@@ -151,10 +162,57 @@ void run_block(std::mt19937& random) {
     }
   } while (release(threads, count, Thread::kAtBarrier,
                    "deadlock: only some threads of a block reached a barrier"));
+  return !release(threads, count, Thread::kAtClusterBarrier,
+                  "deadlock: only some threads of a block reached a cluster barrier");
+}
+
+// As on the device, a block that has ended holds up no cluster barrier.
+void run_cluster(int size, std::mt19937& random) {
+  for (int rank = 0; rank < size; ++rank) {
+    std::memset(shared_of(rank), kNanByte, running.grid.shared_bytes);
+    blocks[rank].ended = false;
+    blocks[rank].incoming.clear();
+    std::for_each_n(blocks[rank].threads, running.grid.threads, [](Thread& thread) {
+      thread.state = Thread::kReady;
+      thread.counts = {};
+      thread.copies.clear();
+    });
+  }
+  for (int left = size; left > 0;) {
+    for (const int rank : in_order(size, random)) {
+      running.rank = rank;
+      if (block().ended || !run_block(random)) continue;
+      if (!block().incoming.empty()) throw std::runtime_error(kLeftEarly);
+      block().ended = true;
+      --left;
+    }
+  }
+}
+
+bool fits(const Grid& grid) {
+  return grid.threads > 0 && grid.threads % kWarp == 0 && grid.threads <= kMostThreads &&
+         grid.shared_bytes <= emulator_controls.shared_bytes &&
+         grid.cluster <= std::min(emulator_controls.largest_cluster, kMostBlocks);
+}
+
+// Lands the copies of groups before `group`.
+void land(std::vector<Copy>& copies, int group) {
+  const auto later = [&](const Copy& copy) { return copy.group >= group; };
+  const auto end = std::find_if(copies.begin(), copies.end(), later);
+  std::for_each(copies.begin(), end,
+                [](Copy& copy) { std::memcpy(copy.target, copy.bytes, copy.size); });
+  copies.erase(copies.begin(), end);
+}
+
+void start(std::vector<Copy>& copies, int group, void* target, const void* source, int bytes) {
+  Copy copy{target, {}, bytes, group};
+  std::memcpy(copy.bytes, source, bytes);
+  std::memset(target, kNanByte, bytes);
+  copies.push_back(copy);
 }
 
 Exchange& next_exchange() {
-  return exchanges[running.thread / kWarp][current().warp_operations++ % 2];
+  return exchanges[running.thread / kWarp][current().counts.warp_operations++ % 2];
 }
 
 bool in_arena(const void* address) {
@@ -171,17 +229,17 @@ float operand_in(Format format, uint32_t word, int half) {
 
 int thread_index() { return running.thread; }
 int block_threads() { return running.grid.threads; }
-int block_index() { return running.block; }
+int block_index() { return running.first_block + running.rank; }
 
 void warp_barrier() { wait_as(Thread::kAtWarpOperation); }
 
 char* shared_memory() {
   warp_barrier();  // as on the device, it takes the whole warp
-  return shared;
+  return shared_of(running.rank);
 }
 
 void barrier() {
-  if (++current().barriers != emulator_controls.skipped_barrier) wait_as(Thread::kAtBarrier);
+  if (++current().counts.barriers != emulator_controls.skipped_barrier) wait_as(Thread::kAtBarrier);
 }
 
 float shuffle_xor(float value, int mask) {
@@ -218,7 +276,7 @@ void emulator::mma(Format operand, float (&sums)[4], const Quad& a, uint32_t b0,
 void emulator::check_access(const void* address, int bytes) {
   if (reinterpret_cast<uintptr_t>(address) & (bytes - 1)) fault("misaligned access");
   if (!in_arena(address)) return;
-  const auto offset = static_cast<const char*>(address) - shared;
+  const auto offset = static_cast<const char*>(address) - shared_of(running.rank);
   if (offset < 0 || offset + bytes > running.grid.shared_bytes) fault("outside shared memory");
 }
 
@@ -226,72 +284,86 @@ void emulator::start_copy(void* target, const void* global, int bytes) {
   if (!in_arena(target) || in_arena(global)) fault("a copy must go from device to shared memory");
   check_access(target, bytes);
   check_access(global, bytes);
-  Copy copy{target, {}, bytes, current().copy_groups};
-  std::memcpy(copy.bytes, global, bytes);
-  std::memset(target, kNanByte, bytes);
-  current().copies.push_back(copy);
+  start(current().copies, current().counts.copy_groups, target, global, bytes);
 }
 
-void commit_copies() { ++current().copy_groups; }
+void commit_copies() { ++current().counts.copy_groups; }
 
 void emulator::finish_copies(int pending) {
-  std::vector<Copy>& copies = current().copies;
-  auto copy = copies.begin();
-  for (; copy != copies.end() && copy->group < current().copy_groups - pending; ++copy) {
-    std::memcpy(copy->target, copy->bytes, copy->size);
+  land(current().copies, current().counts.copy_groups - pending);
+}
+
+int rank_in_cluster() { return running.rank; }
+
+// Blocks meet on arrival, and what they sent lands at the wait. So the code between the two may run
+// as late as the device allows, and sees nothing that it should not.
+void arrive_at_cluster_barrier() {
+  Thread::Counts& counts = current().counts;
+  if (!running.grid.cluster) fault("a cluster barrier outside a cluster");
+  if (counts.arrivals != counts.waits) fault("two arrivals at a cluster barrier without a wait");
+  ++counts.arrivals;
+  if (counts.arrivals == emulator_controls.early_exit && running.rank == running.grid.cluster - 1) {
+    current().started = false;
+    wait_as(Thread::kDone);
   }
-  copies.erase(copies.begin(), copy);
+  if (counts.arrivals != emulator_controls.skipped_cluster_barrier)
+    wait_as(Thread::kAtClusterBarrier);
 }
 
-float widen(Float16 value) {
-  static const std::vector<float> table = [] {  // the compiler's conversion is a slow call
-    std::vector<float> all(1 << 16);
-    for (int bits = 0; bits < 1 << 16; ++bits) all[bits] = bit_cast<_Float16>(uint16_t(bits));
-    return all;
-  }();
-  return table[value.bits];
+void await_cluster_barrier() {
+  Thread::Counts& counts = current().counts;
+  if (++counts.waits != counts.arrivals)
+    fault("deadlock: a wait for a cluster barrier without arrival");
+  if (counts.waits == emulator_controls.skipped_cluster_barrier) return;
+  counts.has_met = true;
+  land(block().incoming, counts.waits);
 }
 
-uint32_t round_pair(Float16, float low, float high) {
-  return bit_cast<uint16_t>(static_cast<_Float16>(low)) |
-         uint32_t{bit_cast<uint16_t>(static_cast<_Float16>(high))} << 16;
+void emulator::send(int rank, void* shared, const void* value, int bytes) {
+  if (!in_arena(shared) || rank < 0 || rank >= running.grid.cluster) fault("outside the cluster");
+  check_access(shared, bytes);
+  if (!current().counts.has_met)
+    fault("a block was written to before it was known to have started");
+  if (blocks[rank].ended) fault(kLeftEarly);
+  start(blocks[rank].incoming, current().counts.arrivals,
+        shared_of(rank) + (static_cast<char*>(shared) - shared_of(running.rank)), value, bytes);
 }
 
-uint32_t round_pair(Bfloat16, float low, float high) {
-  const auto to_even = [](float value) {
-    const auto bits = bit_cast<uint32_t>(value);
-    return std::isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  };
-  return to_even(low) | to_even(high) << 16;
-}
-
-Tf32 round_to_tf32(float value) {
-  return {(std::isnan(value) ? 0x7fffffff : bit_cast<uint32_t>(value) + 0x1000) & 0xffffe000};
-}
-
-Limits device_limits() {
-  return {emulator_controls.multiprocessors, emulator_controls.shared_bytes};
-}
 int current_device() { return -1; }
+std::string device_name() { return "emulator"; }
+int multiprocessors() { return emulator_controls.multiprocessors; }
 std::string obstacle(const void*) { return {}; }
+
+int prepare(const void* kernel, const Grid& grid) {
+  if (!fits(grid)) return 0;
+  const std::lock_guard lock(one_launch);
+  prepared.insert(kernel);
+  return multiprocessors() / std::max(grid.cluster, 1);
+}
 
 void launch(const void* kernel, const Grid& grid, Stream, const void* argument,
             void (*call)(const void*, const void*)) {
-  if (grid.blocks < 1 || grid.blocks > INT32_MAX || grid.threads < 1 || grid.threads % kWarp ||
-      grid.threads > kMostThreads || grid.shared_bytes > emulator_controls.shared_bytes) {
+  const int size = std::max(grid.cluster, 1);
+  if (grid.blocks < 1 || grid.blocks > INT32_MAX || grid.blocks % size || !fits(grid)) {
     throw std::runtime_error("the launch is beyond the device's limits");
   }
   const std::lock_guard lock(one_launch);
+  if ((grid.shared_bytes > kDefaultSharedBytes || size > kPortableCluster) &&
+      !prepared.count(kernel)) {
+    throw std::runtime_error("the kernel's attributes were never set");
+  }
   ++emulator_controls.launches;
-  running = {grid, kernel, argument, call, 0, 0, nullptr};
+  running = {grid, kernel, argument, call, 0, 0, 0, nullptr};
   std::mt19937 random(emulator_controls.order);
   try {
-    for (const int block : in_order(static_cast<int>(grid.blocks), random)) {
-      running.block = block;
-      run_block(random);
+    for (const int cluster : in_order(static_cast<int>(grid.blocks / size), random)) {
+      running.first_block = cluster * size;
+      run_cluster(size, random);
     }
   } catch (...) {
-    for (Thread& thread : threads) thread.started = false;  // they stopped inside the kernel
+    for (Block& block : blocks) {
+      for (Thread& thread : block.threads) thread.started = false;  // they stopped in the kernel
+    }
     throw;
   }
 }

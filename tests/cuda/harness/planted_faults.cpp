@@ -1,5 +1,5 @@
-// A kernel that reverses 64 values through shared memory, with the fault that argv[1] names.
-// Prints what the emulator made of it.
+// Two kernels that reverse 64 values through shared memory, in a block and in a cluster, with the
+// fault that argv[1] names. Prints what the emulator made of it.
 #include <cstdio>
 #include <stdexcept>
 #include <string_view>
@@ -39,13 +39,40 @@ void reverse(Job job) {
   await_copies<0>();
 }
 
+// Each of two blocks sends its half to the other.
+void reverse_in_cluster(Job job) {
+  const int lane = thread_index(), rank = rank_in_cluster();
+  const auto has = [&](const char* fault) { return job.fault == fault; };
+  char* const shared = shared_memory();
+  if (!has("cluster-unstarted")) {
+    arrive_at_cluster_barrier();
+    if (has("cluster-double-arrival")) arrive_at_cluster_barrier();
+    await_cluster_barrier();
+  }
+  send_if(true, has("cluster-overrun") ? 2 : 1 - rank, shared + (kWarp - 1 - lane) * sizeof(float),
+          read<Words<1>>(job.input + rank * kWarp + lane));
+  if (has("cluster-early-exit") && rank == 1) return;
+  const auto receive = [&] {
+    job.output[rank * kWarp + lane] = read<float>(shared + lane * sizeof(float));
+  };
+  if (has("cluster-no-barrier")) receive();
+  arrive_at_cluster_barrier();
+  if (has("cluster-no-wait")) receive();
+  await_cluster_barrier();
+  if (!has("cluster-no-barrier") && !has("cluster-no-wait")) receive();
+}
+
 int main(int, char** arguments) {
   std::vector<float> input(kThreads), output(kThreads);
   for (int index = 0; index < kThreads; ++index) input[index] = index;
   const std::string_view fault = arguments[1];
-  const Grid grid{1, fault == "too-many-threads" ? 2048 : kThreads, kThreads * sizeof(float)};
+  const bool clustered = fault.substr(0, 7) == "cluster";
+  Grid grid{1, fault == "too-many-threads" ? 2048 : kThreads, kThreads * sizeof(float)};
+  if (fault == "unprepared") grid.shared_bytes = 2 * kDefaultSharedBytes;
+  if (clustered) grid = {2, kWarp, kWarp * sizeof(float), 2};
   try {
-    launch(reverse, grid, 0, Job{fault, input.data(), output.data()});
+    launch(clustered ? reverse_in_cluster : reverse, grid, 0,
+           Job{fault, input.data(), output.data()});
     std::puts(std::equal(input.rbegin(), input.rend(), output.begin()) ? "right" : "wrong values");
   } catch (const std::runtime_error& error) {
     std::puts(error.what());

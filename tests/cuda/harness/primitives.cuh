@@ -17,6 +17,9 @@ int block_threads();
 int block_index();
 void barrier();
 void warp_barrier();
+void arrive_at_cluster_barrier();
+void await_cluster_barrier();
+int rank_in_cluster();
 char* shared_memory();
 void commit_copies();
 float shuffle_xor(float value, int mask);
@@ -31,6 +34,7 @@ namespace emulator {
 void check_access(const void* address, int bytes);
 void start_copy(void* shared, const void* global, int bytes);
 void finish_copies(int pending);
+void send(int rank, void* shared, const void* value, int bytes);
 void mma(Format operand, float (&sums)[4], const Quad& a, uint32_t b0, uint32_t b1);
 
 }  // namespace emulator
@@ -50,6 +54,11 @@ void write(void* address, const T& value) {
 template <class Bits>
 void write_if(bool wanted, void* global, Bits bits) {
   if (wanted) write(global, bits);
+}
+
+template <int kWords>
+void send_if(bool wanted, int rank, void* shared, const Words<kWords>& words) {
+  if (wanted) emulator::send(rank, shared, &words, sizeof words);
 }
 
 template <int kBytes>

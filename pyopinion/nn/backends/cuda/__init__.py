@@ -2,8 +2,9 @@
 
 import torch
 
-from pyopinion.nn.backends.cuda.passes import backward, describe, forward, saved_size, unusable
-from pyopinion.nn.backends.cuda.passes import prefers_cudnn as prefers_torch
+from pyopinion.nn.backends.cuda.devices import unusable
+from pyopinion.nn.backends.cuda.passes import backward, forward, saved_size
+from pyopinion.nn.backends.cuda.plan import describe, prefers_torch
 
 __all__ = [
     "CHECKS_ITSELF",
@@ -16,7 +17,7 @@ __all__ = [
     "working_dtype",
 ]
 
-CHECKS_ITSELF = False
+CHECKS_ITSELF = True
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:

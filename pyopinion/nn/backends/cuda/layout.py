@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from pyopinion.nn.backends.cuda.devices import native
 from pyopinion.nn.call import Call
 
 
@@ -23,42 +23,43 @@ class Layout(NamedTuple):
     compacted: bool = False  # the rows are the real steps of a padded input, laid end to end
     has_padding: bool = False  # some rows belong to no sequence, and only the GPU knows which
 
+    def longest_first(self) -> "Layout":
+        """Costs a sort on the GPU, if the lengths are there."""
+        if not self.has_padding or self.lengths is None:
+            return self
+        lengths, order = self.lengths.sort(descending=True, stable=True)
+        return self._replace(lengths=lengths, starts=order, order=order)
 
-def arrange(call: Call, needs_order: bool) -> Layout:
-    """`needs_order` asks for the sequences longest first, even at the cost of a sort on the GPU."""
-    input, batch = call.input, call.batch()
-    dense = Layout(call.rows(), batch, input.shape[0], batch)
-    if call.batch_sizes is not None:
-        sizes = call.batch_sizes.numpy()
-        counts = len(sizes) - np.searchsorted(sizes[::-1], np.arange(batch), side="right")
-        lengths, offsets = _upload([counts, sizes.cumsum() - sizes], input)
-        return Layout(call.rows(), batch, len(sizes), 0, lengths, offsets=offsets)
-    if call.lengths is None:
-        return dense
 
-    padded = input.dim() == 3
-    if call.lengths.is_cpu:
-        counts = call.lengths.numpy()
-        rows = int(counts.sum())
-        if padded and rows == dense.rows:
-            return dense
-        ranking = np.argsort(-counts, kind="stable")
-        tables = [counts[ranking], (counts.cumsum() - counts)[ranking], ranking]
-        lengths, starts, order = _upload(tables, input)
-        steps = int(counts.max(initial=0))
-        return Layout(rows, batch, steps, 1, lengths, starts, order, compacted=padded)
-
-    if not padded:
+def arrange(call: Call) -> Layout:
+    counts = call.lengths if call.batch_sizes is None else call.batch_sizes
+    if counts is not None and (counts.is_cpu or call.batch_sizes is not None):
+        if not counts.is_contiguous():
+            name = "lengths" if call.batch_sizes is None else "batch_sizes"
+            call = call._replace(**{name: counts.contiguous()})  # type: ignore[arg-type]
+        return _from_host(call)
+    if call.input.dim() != 3:
         raise ValueError("sequences laid end to end need their lengths on the host")
-    if not needs_order:
-        return dense._replace(lengths=call.lengths.contiguous(), has_padding=True)
-    lengths, order = call.lengths.contiguous().sort(descending=True, stable=True)
-    return dense._replace(lengths=lengths, starts=order, order=order, has_padding=True)
+    steps, batch, _ = call.input.shape
+    lengths = None if counts is None else counts.contiguous()
+    return Layout(steps * batch, batch, steps, batch, lengths, has_padding=lengths is not None)
 
 
-def _upload(tables: list[np.ndarray], like: Tensor) -> tuple[Tensor, ...]:
-    """One copy, from pinned memory so that the host does not wait for the stream."""
-    sizes = [len(table) for table in tables]
-    staged = torch.empty(sum(sizes), dtype=torch.int64, device="cpu", pin_memory=like.is_cuda)
-    np.concatenate(tables, out=staged.numpy())
-    return tuple(staged.to(like.device, non_blocking=True).split_with_sizes(sizes))
+def _from_host(call: Call) -> Layout:
+    """One upload, from pinned memory so that the host does not wait for the stream."""
+    input = call.input
+    on_gpu = input.is_cuda
+    if on_gpu and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError("a CUDA graph would freeze lengths that live on the host")
+    staged, rows, batch, steps = native.tabulate(
+        call, lambda size: torch.empty(size, dtype=torch.int64, device="cpu", pin_memory=on_gpu)
+    )
+    padded = input.dim() == 3
+    if padded and rows == call.rows():
+        return Layout(rows, batch, input.shape[0], batch)
+    tables = staged.to(input.device, non_blocking=True)
+    if call.batch_sizes is not None:
+        lengths, offsets = tables.split_with_sizes((batch, steps))
+        return Layout(rows, batch, steps, 0, lengths, offsets=offsets)
+    lengths, starts, order = tables.split_with_sizes((batch, batch, batch))
+    return Layout(rows, batch, steps, 1, lengths, starts, order, compacted=padded)

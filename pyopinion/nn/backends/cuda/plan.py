@@ -1,66 +1,44 @@
-"""Chooses the CUDA kind of kernel for a problem, from its shape and the device's limits alone."""
+"""Chooses the CUDA kernel for a call: a pure function of its shape, the card and the card's table."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import IntEnum
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
+import torch
+
+from pyopinion.nn.backends.cuda import estimates, tables
+from pyopinion.nn.backends.cuda.devices import made_current, native
+from pyopinion.nn.backends.cuda.shapes import CUDNN, KINDS, Format, Shape
+from pyopinion.nn.backends.torch_kernel import can_express
+from pyopinion.nn.call import Call
 from pyopinion.nn.cells import CELL_BY_NAME
 
 if TYPE_CHECKING:
-    from pyopinion._cuda import Launcher
+    from pyopinion._cuda import Kernels
 
-# The `load` from which the second of two kernels is expected to be the faster. These are estimates
-# from instruction counts; `benchmarks/gpu.sh thresholds` measures them and prints this table.
-THRESHOLDS = {
-    "resident FMA to resident tensor cores, 16-bit": 70_000,
-    "resident FMA to resident tensor cores, tf32": 90_000,
-    "resident FMA to cuDNN, dense": 300_000,
-    "resident FMA to cuDNN, ragged": 1_000_000,
-    "stepwise to cuDNN, dense": 0,
-    "stepwise to cuDNN, ragged": 500_000,
-    "stepwise to cuDNN, ragged, tensor cores": 2_000_000,
+DTYPES = {
+    Format.TF32: torch.float32,
+    Format.FLOAT32: torch.float32,
+    Format.FLOAT16: torch.float16,
+    Format.BFLOAT16: torch.bfloat16,
+    Format.FLOAT64: torch.float64,
 }
-# A step's barrier, cell and addresses cost about as much as this many multiply-adds.
-_STEP_OVERHEAD = 4096
-
-KINDS = FMA, TENSOR_CORES, STEPWISE = "resident FMA", "resident tensor cores", "stepwise"
+_FORMATS = {dtype: format for format, dtype in DTYPES.items()}
+_CUDNN_WITH_BFLOAT16 = 91300
 
 
-class Format(IntEnum):
-    """As in cuda/scan.h."""
-
-    FLOAT32 = 0
-    TF32 = 1
-    FLOAT16 = 2
-    BFLOAT16 = 3
-    FLOAT64 = 4
-
-
-class Limits(NamedTuple):
+class Card(NamedTuple):
+    name: str  # with its multiprocessors, which tell a partition from the whole
     multiprocessors: int
-    shared_bytes: int  # the most that a block may ask for
-
-
-class Shape(NamedTuple):
-    cell: str
-    format: Format
-    hidden: int
-    scans: int  # sequences times directions
-    ragged: bool
-
-
-class Kernels(NamedTuple):
-    forward: "Launcher"
-    backward: "Launcher"
+    table: tables.Table | None
 
 
 class Plan(NamedTuple):
     kind: str
-    kernels: Kernels
+    kernels: "Kernels"
     reason: str
-    cudnn: str | None  # why cuDNN is expected to beat that kind, if it is
+    cudnn: str | None  # why cuDNN is expected to beat those kernels, if it is
 
 
 _forced: str | None = None
@@ -68,7 +46,7 @@ _forced: str | None = None
 
 @contextmanager
 def forced(kind: str) -> Iterator[None]:
-    """For tests and benchmarks: every thread's calls take this kind, and never cuDNN."""
+    """For tuning and tests: every thread's calls take this kind, and never torch's kernel."""
     global _forced
     before, _forced = _forced, kind
     try:
@@ -78,68 +56,73 @@ def forced(kind: str) -> Iterator[None]:
 
 
 @cache
-def candidates(cell: str, format: Format, hidden: int, shared_bytes: int) -> dict[str, Kernels]:
-    """The kinds that have kernels for a layer, and whose kernels fit the device."""
-    from pyopinion._cuda import Launcher
-
-    found = {}
-    for kind in KINDS:
-        forward, backward = (
-            Launcher.find(kind, cell, format, hidden, is_backward) for is_backward in (False, True)
-        )
-        if (
-            forward
-            and backward
-            and max(forward.shared_bytes, backward.shared_bytes) <= shared_bytes
-        ):
-            found[kind] = Kernels(forward, backward)
-    return found
+def card_of(device: torch.device) -> Card:
+    """The table is read once, so that a process keeps its plans and its bits."""
+    with made_current(device):
+        multiprocessors = native.multiprocessors()
+        name = f"{native.device_name()}, {multiprocessors} multiprocessors"
+    return Card(name, multiprocessors, tables.find(name))
 
 
-def load(shape: Shape, limits: Limits) -> float:
-    """The multiply-adds of one step that fall to each multiprocessor."""
-    each = CELL_BY_NAME[shape.cell].gates * shape.hidden**2 + _STEP_OVERHEAD
-    return shape.scans * each / limits.multiprocessors
+@cache
+def candidates(
+    device: torch.device, cell: str, format: Format, hidden: int
+) -> dict[str, "Kernels"]:
+    """The kinds that have kernels for a layer which the device can run."""
+    with made_current(device):
+        found = {kind: native.Kernels.find(kind, cell, format, hidden) for kind in KINDS}
+    return {kind: kernels for kind, kernels in found.items() if kernels is not None}
 
 
-def choose(shape: Shape, limits: Limits) -> Plan:
-    found = candidates(shape.cell, shape.format, shape.hidden, limits.shared_bytes)
-    if _forced is not None:
-        if _forced not in found:
-            raise ValueError(f"there is no {_forced} kernel for {shape}")
-        return Plan(_forced, found[_forced], "it was forced", None)
-    work = load(shape, limits)
-    kind, reason = _kind(shape, work, found)
-    return Plan(kind, found[kind], reason, _cudnn_advantage(shape, work, kind))
+def plan_for(call: Call, batch: int) -> Plan:
+    format = _FORMATS[call.input.dtype]
+    if format is Format.FLOAT32 and torch.backends.cuda.matmul.fp32_precision == "tf32":
+        format = Format.TF32
+    ragged = call.lengths is not None or call.batch_sizes is not None
+    shape = Shape(call.cell, format, call.hidden(), batch * call.directions, ragged)
+    return choose(shape, call.input.device, _forced)
 
 
-def _kind(shape: Shape, work: float, found: dict[str, Kernels]) -> tuple[str, str]:
-    if TENSOR_CORES in found:
-        if FMA not in found:
-            return TENSOR_CORES, "float32 copies of the weights would not fit in a multiprocessor"
-        bits = "tf32" if shape.format == Format.TF32 else "16-bit"
-        if work >= THRESHOLDS[f"{FMA} to {TENSOR_CORES}, {bits}"]:
-            return TENSOR_CORES, "there are enough sequences to fill the device eight to a block"
-        return FMA, "with so few sequences, a block for each has the shortest step"
-    if FMA in found:
-        if shape.format == Format.FLOAT32:
-            return FMA, "the weights fit, and torch's matmul precision does not allow tf32"
-        return FMA, "the weights fit, and tensor cores cannot take this hidden size"
-    if shape.format == Format.FLOAT64:
-        return STEPWISE, "no other kind computes in float64"
-    return STEPWISE, "the weights do not fit in one multiprocessor"
+@lru_cache(maxsize=4096)
+def choose(shape: Shape, device: torch.device, forced: str | None = None) -> Plan:
+    found = candidates(device, shape.cell, shape.format, shape.hidden)
+    if forced is not None:
+        if forced not in found:
+            raise ValueError(f"there is no {forced} kernel for {shape}")
+        return Plan(forced, found[forced], "it was forced", None)
+
+    card = card_of(device)
+    point = card.table.nearest(shape) if card.table else None
+    seconds = card.table.times[point] if card.table and point else {}
+    if card.table and point and (timed := [kind for kind in found if kind in seconds]):
+        kind = min(timed, key=seconds.__getitem__)
+        basis = f"by {card.table.source}, at {point.scans} scans of {point.hidden} units"
+        reason, loses = "the fastest of ours", CUDNN in seconds and seconds[CUDNN] < seconds[kind]
+    else:
+        basis = "by estimate" + ("" if card.table else "; `pyopinion tune` would measure it")
+        kind, reason = estimates.best_kind(shape, card.multiprocessors, found)
+        loses = estimates.cudnn_wins(shape, card.multiprocessors, kind)
+    cudnn = None
+    if loses and CELL_BY_NAME[shape.cell].twin is not None:
+        form = "ragged" if shape.ragged else "dense"
+        cudnn = f"cuDNN should beat the {kind} kernel on this {form} batch ({basis})"
+    return Plan(kind, found[kind], f"{reason} ({basis})", cudnn)
 
 
-def _cudnn_advantage(shape: Shape, work: float, kind: str) -> str | None:
-    if CELL_BY_NAME[shape.cell].twin is None or kind == TENSOR_CORES:
+def cudnn_takes(dtype: torch.dtype) -> bool:
+    least = _CUDNN_WITH_BFLOAT16 if dtype == torch.bfloat16 else 1
+    return torch.backends.cudnn.enabled and (torch.backends.cudnn.version() or 0) >= least
+
+
+def prefers_torch(call: Call) -> str | None:
+    if _forced is not None or not can_express(call):
         return None
-    form = "ragged" if shape.ragged else "dense"
-    name = f"{kind} to cuDNN, {form}"
-    if kind == STEPWISE and shape.ragged and shape.format not in (Format.FLOAT32, Format.FLOAT64):
-        name += ", tensor cores"
-    if work < THRESHOLDS[name]:
-        return None
-    return (
-        f"cuDNN is expected to beat the {kind} kernel on this {form} batch "
-        f"({shape.scans} scans of {shape.hidden} units)"
-    )
+    if call.input.dim() == 3 and call.input.shape[0] == 1:
+        return "a single step reads each weight once, so packing them would double its work"
+    reason = plan_for(call, call.batch()).cudnn
+    return reason if reason is not None and cudnn_takes(call.input.dtype) else None
+
+
+def describe(call: Call) -> str:
+    plan = plan_for(call, call.batch())
+    return f"fused CUDA scan, {plan.kind}: {plan.reason}"
