@@ -9,9 +9,20 @@ if TYPE_CHECKING:
     from pyopinion.loading import load
     from pyopinion.nn.conversion import accelerate, restore
     from pyopinion.nn.explanation import explain
+    from pyopinion.nn.frozen import freeze
     from pyopinion.training.run import Run
 
-__all__ = ["InputError", "Run", "TrainingError", "accelerate", "explain", "load", "nn", "restore"]
+__all__ = [
+    "InputError",
+    "Run",
+    "TrainingError",
+    "accelerate",
+    "explain",
+    "freeze",
+    "load",
+    "nn",
+    "restore",
+]
 
 # Imported on first use, so that `pyopinion --help` does not wait for torch.
 _HOMES = {
@@ -20,6 +31,7 @@ _HOMES = {
     "TrainingError": "pyopinion.errors",
     "accelerate": "pyopinion.nn.conversion",
     "explain": "pyopinion.nn.explanation",
+    "freeze": "pyopinion.nn.frozen",
     "load": "pyopinion.loading",
     "restore": "pyopinion.nn.conversion",
 }

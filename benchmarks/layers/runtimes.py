@@ -1,15 +1,23 @@
 """ONNX Runtime and OpenVINO as inference peers, on a minimal graph of standard nodes."""
 
+import logging
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
 import numpy as np
+import onnx
 import onnxruntime
 import openvino
 import torch
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime.quantization import quantize_dynamic
 
 from pyopinion.diagnostics.cases import Problem
 from pyopinion.diagnostics.contenders import Contender, real_steps
 from pyopinion.nn.backends.onnx import describe_node
 from pyopinion.nn.cells import CELL_BY_NAME
+from pyopinion.nn.frozen import Precision
 
 SPIN_SECONDS = 0.06
 
@@ -54,27 +62,53 @@ def onnx_model(problem: Problem, feeds: dict[str, np.ndarray]) -> bytes:
     ).SerializeToString()
 
 
-def runtime_peers(problem: Problem) -> list[Contender]:
-    """Neither has a gated cell. Both keep prepacked weights and, here, get fixed shapes."""
-    if CELL_BY_NAME[problem.case.cell].onnx is None:
-        return []
-    feeds, threads, real = feeds_of(problem), torch.get_num_threads(), real_steps(problem)
-    model = onnx_model(problem, feeds)
+def quantised(model: bytes) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "int8.onnx")
+        logging.disable(logging.WARNING)  # its advice on pre-processing is for other operators
+        quantize_dynamic(onnx.load_from_string(model), path)
+        logging.disable(logging.NOTSET)
+        return path.read_bytes()
+
+
+def on_onnx_runtime(model: bytes, feeds: dict[str, np.ndarray]) -> Callable[[], np.ndarray]:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return lambda: session.run(None, feeds)[0]
+
+
+def on_openvino(model: bytes, feeds: dict[str, np.ndarray], hint: str) -> Callable[[], np.ndarray]:
     core = openvino.Core()
     settings = {
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "INFERENCE_PRECISION_HINT": hint,
         "ENABLE_CPU_PINNING": False,
     }
     request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
-    runs = {
-        "ONNX Runtime": lambda: session.run(None, feeds)[0],
-        "OpenVINO": lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0],
-    }
+    return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
+
+
+def runtime_peers(problem: Problem, precision: Precision = "float32") -> list[Contender]:
+    """Neither has a gated cell. Both keep prepacked weights and, here, get fixed shapes."""
+    node = CELL_BY_NAME[problem.case.cell].onnx
+    if node is None:
+        return []
+    feeds, real = feeds_of(problem), real_steps(problem)
+    model = onnx_model(problem, feeds)
+    runs = {}
+    if precision == "float32":
+        runs["ONNX Runtime"] = on_onnx_runtime(model, feeds)
+        runs["OpenVINO"] = on_openvino(model, feeds, "f32")
+    elif precision == "bfloat16":
+        runs["OpenVINO bfloat16"] = on_openvino(model, feeds, "bf16")
+    elif node.name == "LSTM":  # the only one that it quantises
+        runs["ONNX Runtime int8"] = on_onnx_runtime(quantised(model), feeds)
+
+    def to_padded(output: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(output) * real
+
     return [
-        Contender(name, run, lambda output: torch.from_numpy(output) * real, lingers=SPIN_SECONDS)
+        Contender(name, run, to_padded, lingers=SPIN_SECONDS, precision=precision)
         for name, run in runs.items()
     ]

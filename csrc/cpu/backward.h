@@ -115,10 +115,10 @@ class Backward {
     });
     team.wait();
     scan_tiles(team, plan_, first, taken_[layer * stack_.directions + first],
-               [&](const Tile& tile, int direction, Team sharers, int workspace) {
+               [&](const Tile& tile, int direction, Team sharers) {
                  if (plan_.sharing != Sharing::kUnits && sharers.rank > 0) return;
                  scan(plan_.sharing == Sharing::kUnits ? sharers : Team{}, tile, layer, direction,
-                      states_[workspace], team.rank);
+                      states_[plan_.sharing == Sharing::kTiles ? team.rank : 0], team.rank);
                });
     team.wait();
     const Range directions{first, first + plan_.directions_at_once};
@@ -136,35 +136,34 @@ class Backward {
                                     ? stack_.saved_values(buffers_.saved, layer, direction)
                                     : saved_output(layer, direction);
     const auto step_kernel = stack_.kernels.backward[static_cast<int>(stack_.kind)];
+    const int scan = layer * stack_.directions + direction;
+    const Range units = state.units(team);
 
-    if (team.rank == 0) {
-      state.read(kVisiblePlane, buffers_.d_final[0], tile, layer, direction);
-      if (stack_.mask) state.read(kMaskPlane, stack_.mask, tile, layer, direction);
-      for (int s = 0; s < stack_.cell.states; ++s) {
-        state.read(kFirstCellPlane + s, s ? buffers_.d_final[s] : nullptr, tile, layer, direction);
-      }
+    // A thread's product gives the gradient of its own units, so only `dr` crosses between threads.
+    state.read(units, kVisiblePlane, buffers_.d_final[0], tile, scan);
+    if (stack_.mask) state.read(units, kMaskPlane, stack_.mask, tile, scan);
+    for (int s = 0; s < stack_.cell.states; ++s) {
+      state.read(units, kFirstCellPlane + s, s ? buffers_.d_final[s] : nullptr, tile, scan);
     }
-    team.wait();
     for (int64_t step = tile.steps - 1; step >= 0; --step) {
       const int64_t t = direction ? tile.steps - 1 - step : step, rows = tile.alive(layout_, t);
       const int64_t token = layout_.token(t, tile.ranks.first);
       const Rows<T> dr = dr_[direction].from(token);
-      step_kernel({state.step(team, rows), saved.from(token), d_output.from(token),
+      step_kernel({state.step(units, rows), saved.from(token), d_output.from(token),
                    dx_[direction].from(token), dr});
-      team.wait();
       if (step == 0 && !buffers_.d_initial[0]) break;
-      w_hh.multiply(team, rows, dr, state.plane(kVisiblePlane), Write::kPadded, step % 2);
       team.wait();
+      w_hh.multiply({units}, rows, dr, state.plane(kVisiblePlane), Write::kPadded, step % 2);
     }
-    if (team.rank > 0) return;
     // h0 was both what the first product read and the cell's own state.
     for (int64_t row = 0; buffers_.d_initial[0] && row < tile.ranks.size(); ++row) {
-      T* const direct = state.plane(kFirstCellPlane)[row];
-      std::transform(direct, direct + stack_.hidden, state.plane(kVisiblePlane)[row], direct,
-                     std::plus<>());
+      T* const direct = state.plane(kFirstCellPlane)[row] + units.first;
+      std::transform(direct, direct + units.size(), state.plane(kVisiblePlane)[row] + units.first,
+                     direct, std::plus<>());
     }
     for (int s = 0; s < stack_.cell.states; ++s) {
-      state.write(kFirstCellPlane + s, buffers_.d_initial[s], tile, layer, direction);
+      state.write(
+          units, [&](int64_t) { return kFirstCellPlane + s; }, buffers_.d_initial[s], tile, scan);
     }
   }
 
@@ -196,8 +195,8 @@ class Backward {
       for (int direction = directions.first; direction < directions.end; ++direction) {
         const Rows<const T> dx = dx_[direction].from(token);
         if (stack_.projects(layer)) {
-          input_weights(layer, direction, team.rank)
-              .multiply(by_rows ? Team{} : team, rows, dx, target.from(token),
+          const Weights<T> w_ih = input_weights(layer, direction, team.rank);
+          w_ih.multiply(w_ih.share(by_rows ? Team{} : team), rows, dx, target.from(token),
                         direction ? Write::kAdd : Write::kExact);
         } else {
           const Rows<T> part = target.from(token, direction * stack_.gate_width());

@@ -5,8 +5,8 @@
 #include <pybind11/pybind11.h>
 
 #include "csrc/call.h"
+#include "csrc/cpu/frozen.h"
 #include "csrc/cpu/instruction_sets.h"
-#include "csrc/cpu/stack.h"
 
 namespace pyopinion::cpu {
 
@@ -16,11 +16,11 @@ template <class T>
 constexpr Dtype kDtype = sizeof(T) == 4 ? Dtype::kFloat32 : Dtype::kFloat64;
 
 template <class T>
-const Kernels<T>& kernels() {
+const Kernels<T>& kernels(bool bfloat16 = false) {
   if constexpr (kDtype<T> == Dtype::kFloat32) {
-    return instruction_set.load()->float32;
+    return set_in_use.load()->with_group(bfloat16 ? 2 : 1);
   } else {
-    return instruction_set.load()->float64;
+    return set_in_use.load()->set.float64;
   }
 }
 
@@ -40,34 +40,14 @@ T* fresh(const TensorView& view) {
 template <class T>
 class CheckedCall {
  public:
-  CheckedCall(const CallView& view, int threads)
+  // With `frozen`, the call's weights are not read.
+  CheckedCall(const CallView& view, int threads, const Frozen* frozen, bool bfloat16 = false)
       : call(view),
         layout_(call.sequences()),
-        stack{.kernels = kernels<T>(),
-              .layout = &layout_,
-              .scratch = scratch_,
-              .kind = call.cell,
-              .cell = shape_of(call.cell, !call.mask.is_none()),
-              .layers = 0,
-              .directions = call.directions,
-              .threads = std::clamp(threads, 1, kMostThreads),
-              .batch = layout_.batch(),
-              .features = call.input.size(-1),
-              .hidden = 0,
-              .projected = call.projected,
-              .input = {},
-              .parameters = {},
-              .mask = nullptr},
-        per_scan_(call.bias ? 4 : 2) {
-    const py::list& weights = call.weights;
-    if (stack.directions < 1 || stack.directions > 2 || weights.empty() ||
-        weights.size() % (per_scan_ * stack.directions)) {
-      throw py::value_error("the weights make no whole layers");
-    }
-    stack.layers = weights.size() / (per_scan_ * stack.directions);
-    stack.hidden = TensorView(weights[1], "weight_hh").size(1);
-    if (stack.hidden < 1 || stack.features < 1) throw py::value_error("sizes must be positive");
-    stack.parameters = parameters<const T>(weights);
+        per_scan_(call.bias ? 4 : 2),
+        stack(stack_of(threads, frozen, bfloat16)) {
+    if (!frozen) read_weights();
+    stack.projected = call.projected;
     stack.input = by_token(
         call.input, stack.projected ? stack.directions * stack.gate_width() : stack.features);
     stack.mask = states(call.mask, "mask");
@@ -127,25 +107,57 @@ class CheckedCall {
                : view.shaped({call.input.size(0), width});
   }
 
+  Stack<T> stack_of(int threads, const Frozen* frozen, bool bfloat16) {
+    if (frozen) {
+      if constexpr (std::is_same_v<T, float>) return frozen->stack(layout_, scratch_, threads);
+      call.input.fail("has the wrong dtype");
+    }
+    return {.kernels = kernels<T>(bfloat16),
+            .layout = &layout_,
+            .scratch = scratch_,
+            .kind = call.cell,
+            .cell = shape_of(call.cell, !call.mask.is_none()),
+            .layers = 0,
+            .directions = call.directions,
+            .threads = std::clamp(threads, 1, kMostThreads),
+            .batch = layout_.batch(),
+            .features = call.input.size(-1),
+            .hidden = 0,
+            .projected = call.projected,
+            .input = {},
+            .parameters = {},
+            .mask = nullptr};
+  }
+
+  void read_weights() {
+    const py::list& weights = call.weights;
+    if (stack.directions < 1 || stack.directions > 2 || weights.empty() ||
+        weights.size() % (per_scan_ * stack.directions)) {
+      throw py::value_error("the weights make no whole layers");
+    }
+    stack.layers = weights.size() / (per_scan_ * stack.directions);
+    stack.hidden = TensorView(weights[1], "weight_hh").size(1);
+    if (stack.hidden < 1 || stack.features < 1) throw py::value_error("sizes must be positive");
+    stack.parameters = parameters<const T>(weights);
+  }
+
   Scratch scratch_;
   const Layout layout_;
+  const size_t per_scan_;
 
  public:
   Stack<T> stack;
-
- private:
-  const size_t per_scan_;
 };
 
 // Calls `action` with the checked call and a value of its element type.
 template <class Action>
-auto with_call(const py::tuple& fields, int threads, Action action) {
+auto with_call(const py::tuple& fields, int threads, const Frozen* frozen, Action action) {
   const CallView call(fields);
   if (call.input.required().dtype() == Dtype::kFloat64) {
-    CheckedCall<double> checked(call, threads);
+    CheckedCall<double> checked(call, threads, frozen);
     return action(checked, double{});
   }
-  CheckedCall<float> checked(call, threads);
+  CheckedCall<float> checked(call, threads, frozen, py::cast<bool>(FIELD(fields, bfloat16)));
   return action(checked, float{});
 }
 

@@ -7,20 +7,21 @@
 
 namespace pyopinion::cpu {
 
-// output [rows, outputs] = input [rows, features] times the transpose of weight. All contiguous.
+// output [rows, outputs] = input [rows, features] times the transpose of weight. The input is
+// contiguous.
 template <class T>
 struct Linear {
   const Kernels<T>& kernels;
   int64_t rows, features, outputs;
   const T *input, *weight;
   int threads;
+  bool frozen = false;  // forward only
 
-  void forward(T* output) const {
+  void forward(Rows<T> output) const {
     Scratch scratch;
     const WeightStore<T> store = store_for(true, features, outputs, scratch);
-    run_in_parallel(useful_threads(), [&](Team team) {
-      multiply(team, store, {input, features}, {output, outputs});
-    });
+    run_in_parallel(useful_threads(),
+                    [&](Team team) { multiply(team, store, {input, features}, outputs, output); });
   }
 
   // Either gradient is optional.
@@ -33,7 +34,7 @@ struct Linear {
     const WeightGradient<T> gradient{outputs,           features, {d_output, outputs},
                                      {input, features}, d_weight, nullptr};
     run_in_parallel(used, [&](Team team) {
-      if (d_input) multiply(team, store, {d_output, outputs}, {d_input, features});
+      if (d_input) multiply(team, store, {d_output, outputs}, features, {d_input, features});
       if (d_weight)
         WeightGradients<T>(kernels, rows, workspaces + team.rank * workspace)
             .compute(team, &gradient, 1);
@@ -43,23 +44,25 @@ struct Linear {
  private:
   WeightStore<T> store_for(bool transposed, int64_t depth, int64_t columns,
                            Scratch& scratch) const {
-    return {kernels, scratch, transposed, Use::at_once<T>(rows),
-            depth,   columns, 1,          useful_threads()};
+    return {kernels, scratch,          transposed, Use::at_once<T>(rows), depth, columns,
+            1,       useful_threads(), frozen};
   }
 
   int useful_threads() const {
-    return cost::threads_for(1.0 * (rows + 2) * features * divide_up(outputs, kernels.lanes),
-                             threads);
+    return cost::threads_for(
+        1.0 * (rows + 2) * kernels.product.words(features) * divide_up(outputs, kernels.lanes),
+        threads);
   }
 
-  void multiply(Team team, const WeightStore<T>& store, Rows<const T> a, Rows<T> c) const {
-    const Weights<T> weights = store.weights(weight, a.stride, c.stride, 0, team.rank);
+  void multiply(Team team, const WeightStore<T>& store, Rows<const T> a, int64_t columns,
+                Rows<T> c) const {
+    const Weights<T> weights = store.weights(weight, a.stride, columns, 0, team.rank);
     weights.pack(team);
     const bool by_rows = rows >= kRowsWorthAThread * team.size;
     if (by_rows) team.wait();
     const Range mine = (by_rows ? team : Team{}).share(rows);
-    weights.multiply(by_rows ? Team{} : team, mine.size(), a.from(mine.first), c.from(mine.first),
-                     Write::kExact);
+    weights.multiply(weights.share(by_rows ? Team{} : team), mine.size(), a.from(mine.first),
+                     c.from(mine.first), Write::kExact);
   }
 };
 

@@ -30,6 +30,10 @@ class Panels {
     return (panel * narrow_ + std::min(panel, wide_panels_)) * lanes_;
   }
   int64_t width(int64_t panel) const { return (narrow_ + (panel < wide_panels_)) * lanes_; }
+  int64_t holding(int64_t column) const {
+    const int64_t vector = column / lanes_, in_wide = wide_panels_ * (narrow_ + 1);
+    return vector < in_wide ? vector / (narrow_ + 1) : (vector - wide_panels_) / narrow_;
+  }
 
  private:
   int64_t lanes_, vectors_, count_, narrow_, wide_panels_;
@@ -39,6 +43,7 @@ enum class Packing {
   kNone,    // read in place
   kBlocks,  // each product packs a block just before using it, so no whole copy is made
   kWhole,   // once, before the first product
+  kFrozen,  // the source is what kWhole made of it: see frozen.h
 };
 
 struct Form {
@@ -49,24 +54,45 @@ struct Form {
 // What becomes of a product. kPadded may write to the end of each row's last vector.
 enum class Write { kPadded, kExact, kAdd };
 
-// The right-hand side of a product, [depth, columns]. It is packed anew in every call, because an
-// edit through .data or NumPy leaves no trace by which a cache could know that it is stale.
+// A thread's part of a product: the same range in each of `gates` blocks of columns.
+struct Columns {
+  Range range;
+  int64_t gates = 1, gate_stride = 0;
+
+  Range of(int64_t gate) const {
+    return {range.first + gate * gate_stride, range.end + gate * gate_stride};
+  }
+};
+
+// A thread's room for a block of rows of a narrow product's left-hand side.
+template <class T>
+struct RoundedRows {
+  Rows<T> words;
+  RowScale* scales;
+};
+
+// The right-hand side of a product, [depth, columns]. Unless frozen, it is packed anew in every
+// call: an edit through .data or NumPy leaves no trace by which a cache could know that it is
+// stale.
 template <class T>
 class Weights {
  public:
   // A block of `a` and a panel of weights stay in L2 together: 288 KB and at most 128 KB.
-  static constexpr int64_t kBlockRows = 144, kBlockDepth = 2048 / sizeof(T);
+  static constexpr int64_t kBlockRows = 144, kBlockWords = 2048 / sizeof(T);
 
   // `memory` holds memory_size(...) elements.
   Weights(const Kernels<T>& kernels, const T* source, Form form, int64_t depth, int64_t columns,
-          T* memory)
+          T* memory, RoundedRows<T> rounded = {})
       : kernels_(kernels),
+        product_(product_for(kernels, form)),
         panels_(kernels, columns),
         source_{source, form.transposed ? depth : columns},
         form_(form),
         depth_(depth),
+        words_(product_.words(depth)),
         columns_(columns),
-        memory_(memory) {}
+        memory_(form.packing == Packing::kFrozen ? const_cast<T*>(source) : memory),
+        rounded_(rounded) {}
 
   // The same from rows that are not evenly spaced, which must be packed and not transposed.
   Weights(const Kernels<T>& kernels, Rows<const T> source, int64_t depth, int64_t columns,
@@ -75,73 +101,74 @@ class Weights {
     source_ = source;
   }
 
+  // Weights that are read in place keep their precision.
+  static const Product<T>& product_for(const Kernels<T>& kernels, Form form) {
+    return form.packing == Packing::kNone ? kernels.plain : kernels.product;
+  }
+
+  // In int8, the panels are followed by a row of column steps and a row of column sums.
   static int64_t memory_size(const Kernels<T>& kernels, Form form, int64_t depth, int64_t columns) {
-    const int64_t padded = round_up(columns, kernels.lanes);
-    if (form.packing == Packing::kWhole) return depth * padded;
-    if (form.packing == Packing::kBlocks) {
-      return std::min(depth, kBlockDepth) *
-             std::min<int64_t>(padded, kernels.panel_vectors * kernels.lanes);
-    }
-    return form.transposed ? 0 : std::min(depth, kStreamedDepth) * padded;
-  }
-
-  void pack(Team team) const {
-    if (form_.packing == Packing::kBlocks || reads_by_dots()) return;
-    const Range mine = team.share(panels_.count());
-    const int64_t depth = form_.transposed ? depth_ : kStreamedDepth;
-    for (int64_t k = first_packed(); k < depth_; k += depth) {
-      for (int64_t panel = mine.first; panel < mine.end; ++panel) {
-        pack_block(panel, k, std::min(depth, depth_ - k));
-      }
+    const int64_t padded = round_up(columns, kernels.lanes), words = kernels.product.words(depth);
+    switch (form.packing) {
+      case Packing::kWhole:
+        return (words + 2 * kernels.product.is_scaled()) * padded;
+      case Packing::kBlocks:
+        return std::min(words, kBlockWords) *
+               std::min<int64_t>(padded, kernels.panel_vectors * kernels.lanes);
+      case Packing::kNone:
+        return form.transposed ? 0 : std::min(depth, kStreamedDepth) * padded;
+      default:
+        return 0;
     }
   }
 
-  // c = a times these weights. Each thread takes the columns that it packed. A scan runs every
-  // other step `backwards`, to start with the weights that its cache still holds.
-  void multiply(Team team, int64_t rows, Rows<const T> a, Rows<T> c, Write write,
-                bool backwards = false) const {
+  // Whole panels.
+  Columns share(Team team) const {
     const Range mine = team.share(panels_.count());
-    const auto panel_at = [&](int64_t index) {
-      return backwards ? mine.end - 1 - index : mine.first + index;
-    };
-    if (reads_by_dots()) {
-      for (int64_t index = 0; index < mine.size(); ++index) {
-        const int64_t panel = panel_at(index), column = panels_.first_column(panel);
-        kernels_.dot(rows, real_columns(panel), depth_, a, source_.from(column), c.from(0, column));
-      }
+    return {{panels_.first_column(mine.first), panels_.first_column(mine.end)}};
+  }
+
+  // Packs the panels that start in these columns.
+  void pack(Columns columns) const {
+    if (form_.packing == Packing::kBlocks || form_.packing == Packing::kFrozen || reads_by_dots())
       return;
+    const int64_t words = form_.transposed ? words_ : kStreamedDepth;
+    for (int64_t k = first_packed(); k < words_; k += words) {
+      for_each_piece(columns, false, [&](int64_t panel, Range, Range asked) {
+        if (panels_.first_column(panel) >= asked.first) pack_block(panel, k, words);
+      });
+    }
+  }
+  void pack(Team team) const { pack(share(team)); }
+
+  // c = a times these weights, in every vector that the columns touch. A scan runs every other
+  // step `backwards`, to start with the weights that its cache still holds.
+  void multiply(Columns columns, int64_t rows, Rows<const T> a, Rows<T> c, Write write,
+                bool backwards = false) const {
+    if (reads_by_dots()) {
+      return for_each_piece(columns, backwards, [&](int64_t, Range piece, Range) {
+        kernels_.dot(rows, real(piece), depth_, a, source_.from(piece.first),
+                     c.from(0, piece.first));
+      });
     }
     for (int64_t row = 0; row < rows; row += kBlockRows) {
-      for (int64_t k = 0, depth = 0; k < depth_; k += depth) {
-        const bool in_place = k < first_packed();
-        depth = in_place ? std::min(kStreamedDepth, first_packed() - k)
-                         : std::min(kBlockDepth, depth_ - k);
-        for (int64_t index = 0; index < mine.size(); ++index) {
-          const int64_t panel = panel_at(index), column = panels_.first_column(panel);
-          const int64_t width = panels_.width(panel);
-          if (form_.packing == Packing::kBlocks) pack_block(panel, k, depth);
-          kernels_.multiply({std::min(kBlockRows, rows - row),
-                             write == Write::kPadded ? width : real_columns(panel), depth,
-                             a.from(row, k), 1, in_place ? source_[k] + column : packed(panel, k),
-                             in_place ? columns_ : width, c.from(row, column),
-                             write == Write::kAdd || k > 0});
-        }
-      }
+      multiply_block(columns, std::min(kBlockRows, rows - row), a.from(row), c.from(row), write,
+                     backwards);
     }
   }
 
-  // c (+)= the transpose of `a`, [depth, rows], times these weights, which must be packed.
+  // c (+)= the transpose of `a`, [words, rows], times these weights, which must be packed.
   void multiply_transposed(int64_t rows, Rows<const T> a, Rows<T> c, bool accumulate) const {
     for (int64_t panel = 0; panel < panels_.count(); ++panel) {
-      kernels_.multiply({rows,
-                         real_columns(panel),
-                         depth_,
-                         {a.data, 1},
-                         a.stride,
-                         packed(panel, 0),
-                         panels_.width(panel),
-                         c.from(0, panels_.first_column(panel)),
-                         accumulate});
+      product_.multiply({.rows = rows,
+                         .columns = real(columns_of(panel)),
+                         .depth = words_,
+                         .a = {a.data, 1},
+                         .a_step = a.stride,
+                         .b = packed(panel, 0),
+                         .b_step = panels_.width(panel),
+                         .c = c.from(0, panels_.first_column(panel)),
+                         .accumulate = accumulate});
     }
   }
 
@@ -151,12 +178,69 @@ class Weights {
 
   bool reads_by_dots() const { return form_.transposed && form_.packing == Packing::kNone; }
 
-  void pack_block(int64_t panel, int64_t k, int64_t depth) const {
-    const int64_t column = panels_.first_column(panel), columns = real_columns(panel);
+  // Calls visit(panel, its whole vectors that the columns touch, the gate's columns), and gives no
+  // vector twice.
+  template <class Visit>
+  void for_each_piece(Columns columns, bool backwards, Visit visit) const {
+    const int64_t vector = -kernels_.lanes;  // as a mask
+    const auto end_of = [&](int64_t gate) { return (columns.of(gate).end + ~vector) & vector; };
+    for (int64_t turn = 0; turn < columns.gates && columns.range.size() > 0; ++turn) {
+      const int64_t gate = backwards ? columns.gates - 1 - turn : turn, end = end_of(gate);
+      const int64_t first = std::max(columns.of(gate).first & vector, gate ? end_of(gate - 1) : 0);
+      if (first >= end) continue;
+      const Range panels{panels_.holding(first), panels_.holding(end - 1) + 1};
+      for (int64_t index = 0; index < panels.size(); ++index) {
+        const int64_t panel = backwards ? panels.end - 1 - index : panels.first + index;
+        const Range whole = columns_of(panel);
+        visit(panel, Range{std::max(first, whole.first), std::min(end, whole.end)},
+              columns.of(gate));
+      }
+    }
+  }
+
+  void multiply_block(Columns columns, int64_t rows, Rows<const T> a, Rows<T> c, Write write,
+                      bool backwards) const {
+    if (product_.is_narrow()) {
+      product_.round_rows(a, rows, depth_, rounded_.words, rounded_.scales);
+      a = rounded_.words;
+    }
+    const int64_t padded = panels_.first_column(panels_.count());
+    for (int64_t k = 0, words = 0; k < words_; k += words) {
+      const bool in_place = k < first_packed();
+      words = in_place ? std::min(kStreamedDepth, first_packed() - k)
+                       : std::min(kBlockWords, words_ - k);
+      for_each_piece(columns, backwards, [&](int64_t panel, Range piece, Range) {
+        if (form_.packing == Packing::kBlocks) pack_block(panel, k, words);
+        const int64_t skipped = piece.first - panels_.first_column(panel);
+        PanelProduct<T> product{
+            .rows = rows,
+            .columns = write == Write::kPadded ? piece.size() : real(piece),
+            .depth = words,
+            .a = a.from(0, k),
+            .a_step = 1,
+            .b = in_place ? source_[k] + piece.first : packed(panel, k) + skipped,
+            .b_step = in_place ? columns_ : panels_.width(panel),
+            .c = c.from(0, piece.first),
+            .accumulate = write == Write::kAdd || k > 0};
+        if (product_.is_scaled()) {
+          const auto* steps =
+              reinterpret_cast<const float*>(memory_ + words_ * padded) + piece.first;
+          product.scales = {rounded_.scales, steps, steps + padded};
+        }
+        product_.multiply(product);
+      });
+    }
+  }
+
+  // From word `k` on, and at most so many words.
+  void pack_block(int64_t panel, int64_t k, int64_t words) const {
+    const int64_t column = panels_.first_column(panel), columns = real(columns_of(panel));
+    const int64_t first = k * product_.group,
+                  depth = std::min(words * product_.group, depth_ - first);
     if (form_.transposed) {
-      kernels_.pack_transposed(source_.from(column, k), depth, columns, packed(panel, k));
+      product_.pack_transposed(source_.from(column, first), depth, columns, packed(panel, k));
     } else {
-      kernels_.pack(source_.from(k, column), depth, columns, packed(panel, k));
+      product_.pack(source_.from(first, column), depth, columns, packed(panel, k));
     }
   }
 
@@ -168,20 +252,23 @@ class Weights {
   T* packed(int64_t panel, int64_t k) const {
     if (form_.packing == Packing::kBlocks) return memory_;
     const int64_t skipped = first_packed();
-    return memory_ + panels_.first_column(panel) * (depth_ - skipped) +
+    return memory_ + panels_.first_column(panel) * (words_ - skipped) +
            (k - skipped) * panels_.width(panel);
   }
 
-  int64_t real_columns(int64_t panel) const {
-    return std::min(panels_.width(panel), columns_ - panels_.first_column(panel));
+  Range columns_of(int64_t panel) const {
+    return {panels_.first_column(panel), panels_.first_column(panel + 1)};
   }
+  int64_t real(Range columns) const { return std::min(columns.end, columns_) - columns.first; }
 
   const Kernels<T>& kernels_;
+  const Product<T>& product_;
   Panels panels_;
   Rows<const T> source_;
   Form form_;
-  int64_t depth_, columns_;
+  int64_t depth_, words_, columns_;
   T* memory_;
+  RoundedRows<T> rounded_;
 };
 
 }  // namespace pyopinion::cpu

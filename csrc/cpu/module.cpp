@@ -3,14 +3,15 @@
 #include <pybind11/stl.h>
 
 #include "csrc/cpu/checked_call.h"
+#include "csrc/cpu/dense_call.h"
 #include "csrc/cpu/linear.h"
 #include "csrc/cpu/plan.h"
 
 namespace pyopinion::cpu {
 namespace {
 
-void forward(const py::tuple& call, int threads, const py::tuple& results) {
-  with_call(call, threads, [&](auto& checked, auto element) {
+void forward(const py::tuple& call, int threads, const py::tuple& results, const Frozen* frozen) {
+  with_call(call, threads, frozen, [&](auto& checked, auto element) {
     const ForwardBuffers<decltype(element)> buffers{
         .initial = {checked.states(checked.call.h0, "h0"), checked.states(checked.call.c0, "c0")},
         .final = {checked.states(FIELD(results, h_n), "h_n"),
@@ -25,7 +26,7 @@ void forward(const py::tuple& call, int threads, const py::tuple& results) {
 
 void backward(const py::tuple& call, int threads, py::handle saved, py::handle d_output,
               py::handle d_h_n, py::handle d_c_n, const py::tuple& gradients) {
-  with_call(call, threads, [&](auto& checked, auto element) {
+  with_call(call, threads, nullptr, [&](auto& checked, auto element) {
     using T = decltype(element);
     BackwardBuffers<T> buffers{
         .saved = checked.saved(TensorView(saved, "saved").required()),
@@ -66,7 +67,7 @@ void linear(py::handle input, py::handle weight, int threads, py::handle output)
     auto* const target =
         matrix(TensorView(output, "output").required(), product.rows, product.outputs);
     const py::gil_scoped_release release;
-    product.forward(target);
+    product.forward({target, product.outputs});
   });
 }
 
@@ -83,8 +84,8 @@ void linear_backward(py::handle input, py::handle weight, int threads, py::handl
   });
 }
 
-py::tuple plan(const py::tuple& call, int threads) {
-  return with_call(call, threads, [&](auto& checked, auto) -> py::tuple {
+py::tuple plan(const py::tuple& call, int threads, const Frozen* frozen) {
+  return with_call(call, threads, frozen, [&](auto& checked, auto) -> py::tuple {
     constexpr const char* kNames[] = {"tiles", "projection", "units"};
     const int used = useful_threads(checked.stack);
     const Plan chosen = plan_scan(checked.stack, checked.stack.widest_input(), used);
@@ -102,10 +103,40 @@ int64_t count_sequences(const std::vector<int64_t>& shape, const std::vector<int
       .batch();
 }
 
+// Of the instruction set in use, fastest first. The last of each precision is float32's.
+std::map<std::string, std::vector<std::string>> products() {
+  std::map<std::string, std::vector<std::string>> names;
+  for (const Kernels<float>& narrow : set_in_use.load()->narrow) {
+    names[narrow.product.is_scaled() ? "int8" : "bfloat16"].push_back(narrow.product.name);
+  }
+  for (const char* precision : {"float32", "bfloat16", "int8"})
+    names[precision].push_back(kernels<float>().product.name);
+  return names;
+}
+
+Frozen freeze(const py::tuple& fields, const std::string& product) {
+  const Kernels<float>* const chosen = set_in_use.load()->named(product);
+  const CallView call(fields);
+  if (!chosen) throw py::value_error("this machine has no product named " + product);
+  if (call.projected) throw py::value_error("a projected call lacks weights");
+  const CheckedCall<float> checked(call, 1, nullptr);
+  const Stack<float>& stack = checked.stack;
+  return {*chosen, stack.kind, stack.directions, stack.features, stack.hidden, stack.parameters};
+}
+
+void project(const Frozen& frozen, py::handle input_tensor, int threads, py::handle output) {
+  const TensorView input(input_tensor, "input");
+  const int64_t rows = input.size(0), width = frozen.directions * frozen.gate_width();
+  const float* const source = dense<float>(input.shaped({rows, frozen.features}));
+  float* const target = fresh<float>(TensorView(output, "output").required().shaped({rows, width}));
+  const py::gil_scoped_release release;
+  frozen.project(source, rows, std::max(threads, 1), target);
+}
+
 double burn(int64_t rounds, int threads) {
   double operations = 0;
   run_in_parallel(threads, [&](Team team) {
-    const double done = instruction_set.load()->burn(rounds);
+    const double done = set_in_use.load()->set.burn(rounds);
     if (team.rank == 0) operations = done * team.size;
   });
   return operations;
@@ -116,12 +147,20 @@ double burn(int64_t rounds, int threads) {
 
 PYBIND11_MODULE(_cpu, module) {
   using namespace pyopinion::cpu;
+  using namespace py::literals;
   pyopinion::connect_to_torch();
-  module.def("forward", forward);
+  py::class_<Frozen>(module, "Frozen", py::module_local())
+      .def(py::init(&freeze))
+      .def_property_readonly("product",
+                             [](const Frozen& self) { return self.kernels.product.name; })
+      .def("project", project)
+      .def("run_dense", run_dense);
+  module.def("products", products);
+  module.def("forward", forward, "call"_a, "threads"_a, "results"_a, "frozen"_a = nullptr);
   module.def("backward", backward);
   module.def("linear", linear);
   module.def("linear_backward", linear_backward);
-  module.def("plan", plan);
+  module.def("plan", plan, "call"_a, "threads"_a, "frozen"_a = nullptr);
   module.attr("SAVED_HEADER") = kSavedHeader;
   module.def("burn", burn);
   module.def("cell_kind", [](py::handle name) { return int(pyopinion::cell_named(name)); });
@@ -131,9 +170,9 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("count_sequences", count_sequences);
   module.def("instruction_sets", [] {
     std::vector<std::string> names;
-    for (const InstructionSet* set : usable_instruction_sets()) names.push_back(set->name);
+    for (const UsableSet& usable : usable_sets) names.push_back(usable.set.name);
     return names;
   });
-  module.def("instruction_set", [] { return instruction_set.load()->name; });
+  module.def("instruction_set", [] { return set_in_use.load()->set.name; });
   module.def("use_instruction_set", use_instruction_set);
 }

@@ -23,9 +23,9 @@ struct Tile {
 };
 
 enum class Sharing {
-  kTiles,         // each thread takes whole tiles; no waiting inside a layer
-  kInputProduct,  // too few sequences: all share the input product, and one thread scans
-  kUnits,         // and the layer is wide: all share each step's hidden units too
+  kTiles,       // each thread takes whole tiles; no waiting inside a layer
+  kProjection,  // too few sequences: all share the input product, and one thread scans
+  kUnits,       // and the layer is wide: all share each step's hidden units too
 };
 
 struct Plan {
@@ -91,7 +91,8 @@ inline Plan cut_into_tiles(const Layout& layout, int64_t count, Sharing sharing)
 template <class T>
 int useful_threads(const Stack<T>& stack) {
   const double vectors = divide_up(stack.gate_width(), stack.kernels.lanes) * stack.directions;
-  const double per_token = vectors * (stack.widest_input() + stack.hidden + cost::kCellPerGate);
+  const double words = stack.kernels.product.words(stack.widest_input() + stack.hidden);
+  const double per_token = vectors * (words + cost::kCellPerGate);
   const double passes = stack.layout->tokens() + 2.0 * stack.layout->steps() + 2;
   return cost::threads_for(per_token * passes, stack.threads);
 }
@@ -102,11 +103,11 @@ struct LayerCost {
   template <class T>
   LayerCost(const Stack<T>& stack, int64_t input_width)
       : vectors(divide_up(stack.gate_width(), stack.kernels.lanes)),
-        input_width(input_width),
-        hidden(stack.hidden),
-        weight_bytes(stack.gate_width() * stack.hidden * sizeof(T)) {}
+        input_width(stack.kernels.product.words(input_width)),
+        hidden(stack.kernels.product.words(stack.hidden)),
+        weight_bytes(stack.gate_width() * hidden * sizeof(T)) {}
 
-  double input_product(const Tile& tile) const { return vectors * input_width * tile.tokens; }
+  double projection(const Tile& tile) const { return vectors * input_width * tile.tokens; }
 
   double scan(const Tile& tile, int sharers = 1) const {
     const double rows =
@@ -114,7 +115,7 @@ struct LayerCost {
     return vectors * (hidden * rows + cost::kCellPerGate * tile.tokens) / sharers;
   }
 
-  double vectors, input_width, hidden, weight_bytes;
+  double vectors, input_width, hidden, weight_bytes;  // the depths are in words
 };
 
 template <class T>
@@ -129,20 +130,20 @@ Plan plan_scan(const Stack<T>& stack, int64_t input_width, int threads) {
   const LayerCost layer(stack, input_width);
   double total = 0;
   for (const Tile& tile : apart.tiles) {
-    const double work = layer.input_product(tile) + layer.scan(tile);
+    const double work = layer.projection(tile) + layer.scan(tile);
     total += work * stack.directions;
     apart.cost = std::max({apart.cost, work, total / threads});
   }
 
   Plan together = cut_into_tiles(layout, needed, Sharing::kUnits);
-  double inputs = 0, alone = 0, shared = 0;
+  double projections = 0, alone = 0, shared = 0;
   for (const Tile& tile : together.tiles) {
-    inputs += layer.input_product(tile) / threads + cost::kSharedStep;
+    projections += layer.projection(tile) / threads + cost::kSharedStep;
     alone += layer.scan(tile);
     shared += layer.scan(tile, threads) + tile.steps * cost::kSharedStep;
   }
-  if (alone < shared) together.sharing = Sharing::kInputProduct;
-  together.cost = (inputs + std::min(alone, shared)) * stack.directions;
+  if (alone < shared) together.sharing = Sharing::kProjection;
+  together.cost = (projections + std::min(alone, shared)) * stack.directions;
   return together.cost * cost::kBarrierMargin < apart.cost ? together : apart;
 }
 
@@ -154,7 +155,7 @@ int plan_parts(const Stack<T>& stack, int threads) {
   const LayerCost layer(stack, stack.widest_input());
   double slowest = 0;
   for (const Tile& tile : cut_into_tiles(layout, threads, Sharing::kTiles).tiles) {
-    slowest = std::max(slowest, layer.input_product(tile) + layer.scan(tile));
+    slowest = std::max(slowest, layer.projection(tile) + layer.scan(tile));
   }
   const double own_weights = layer.vectors * (layer.input_width + layer.hidden) * cost::kPartRows;
   const double lines = divide_up(stack.hidden * sizeof(T), kCacheLine) + 1;
@@ -176,7 +177,7 @@ void pack_directions(Team team, const Plan& plan, int first, Pack pack) {
   }
 }
 
-// Calls scan(tile, direction, team on that tile, workspace number) for those directions' tiles.
+// Calls scan(tile, direction, team on that tile) for those directions' tiles.
 // Which thread takes which tile varies, but no result depends on it. `taken` starts at 0.
 template <class Scan>
 void scan_tiles(Team team, const Plan& plan, int first, std::atomic<int64_t>& taken, Scan scan) {
@@ -184,10 +185,13 @@ void scan_tiles(Team team, const Plan& plan, int first, std::atomic<int64_t>& ta
   const int64_t items = plan.tiles.size() * count;
   if (plan.sharing == Sharing::kTiles) {
     for (int64_t item = team.rank; item < items; item = team.size + taken++) {
-      scan(plan.tiles[item / count], first + item % count, Team{}, team.rank);
+      scan(plan.tiles[item / count], first + item % count, Team{});
     }
   } else {
-    for (const Tile& tile : plan.tiles) scan(tile, first, team, 0);
+    for (const Tile& tile : plan.tiles) {
+      if (&tile != &plan.tiles[0]) team.wait();  // the tiles use one workspace
+      scan(tile, first, team);
+    }
   }
 }
 

@@ -13,18 +13,34 @@
 
 namespace pyopinion::cpu {
 
-constexpr int64_t kCacheLine = 64;  // bytes
+constexpr int64_t kCacheLine = 64, kHugePage = 2 << 20;  // bytes
+
+struct Free {
+  void operator()(char* memory) const { std::free(memory); }
+};
+using Memory = std::unique_ptr<char, Free>;
 
 // Asks for huge pages under a large buffer that is about to be filled. Faulting it in 4 KB at a
 // time takes a quarter of a large layer's training step.
 inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE
-  constexpr int64_t kHugePage = 2 << 20;
   if (!data || bytes < 2 * kHugePage) return;
   const int64_t address = reinterpret_cast<intptr_t>(data), first = round_up(address, kHugePage);
   madvise(reinterpret_cast<void*>(first), (address + bytes - first) / kHugePage * kHugePage,
           MADV_HUGEPAGE);
 #endif
+}
+
+// For weights that should stay in L2. Scattered small pages would crowd some of its sets, so from
+// half of its size on they get whole huge pages.
+inline Memory allocate_resident(int64_t bytes) {
+  const int64_t unit = bytes >= kHugePage / 4 ? kHugePage : kCacheLine;
+  Memory memory(static_cast<char*>(std::aligned_alloc(unit, round_up(bytes, unit))));
+  if (!memory) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+  if (unit == kHugePage) madvise(memory.get(), round_up(bytes, unit), MADV_HUGEPAGE);
+#endif
+  return memory;
 }
 
 // Each calling thread keeps one block between calls: faulting fresh pages in costs a small layer
@@ -61,10 +77,6 @@ class Scratch {
   static constexpr int64_t kKeptBytes = 32 << 20;
 #endif
 
-  struct Free {
-    void operator()(char* memory) const { std::free(memory); }
-  };
-  using Memory = std::unique_ptr<char, Free>;
   struct Block {
     Memory memory;
     int64_t bytes = 0;

@@ -43,6 +43,7 @@ struct Stack {
   Rows<const T> input;                          // by token
   std::vector<Parameters<const T>> parameters;  // [L * D]
   const T* mask;                                // [L * D, batch, H], optional
+  bool frozen = false;                          // the matrices among the parameters are packed
 
   const Parameters<const T>& of(int layer, int direction) const {
     return parameters[layer * directions + direction];
@@ -57,8 +58,8 @@ struct Stack {
   int64_t widest_input() const { return std::max(input_width(0), input_width(layers - 1)); }
 
   // Where a sequence's vector starts in a tensor of states, [L * D, batch, H].
-  int64_t state_offset(int layer, int direction, int64_t rank) const {
-    return ((layer * directions + direction) * batch + layout->sequence(rank)) * hidden;
+  int64_t state_offset(int scan, int64_t rank) const {
+    return (scan * batch + layout->sequence(rank)) * hidden;
   }
 
   // What forward keeps of each layer: its output by token, then its initial states by rank as

@@ -6,7 +6,10 @@
 #endif
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
+#include <thread>
+#include <vector>
 
 namespace pyopinion::cpu {
 
@@ -18,16 +21,42 @@ struct Range {
   int64_t size() const { return end - first; }
 };
 
+// OpenMP's barrier makes a system call, which takes longer than a step of a small layer.
+class Barrier {
+ public:
+  // Each thread counts its arrivals in a line of its own: a shared counter would cross between
+  // cores once more.
+  void wait(int rank, int threads) {
+    const uint64_t count = ++lines_[rank].own;
+    lines_[rank].shown.store(count, std::memory_order_release);
+    for (int other = 0; other < threads; ++other) {
+      if (other == rank) continue;
+      for (int64_t spins = 0; lines_[other].shown.load(std::memory_order_acquire) < count;
+           ++spins) {
+        if (spins > kSpins) std::this_thread::yield();
+      }
+    }
+  }
+
+  explicit Barrier(int threads) : lines_(threads) {}
+
+ private:
+  // Some 10 microseconds. After that, the thread waited for may well need this core.
+  static constexpr int64_t kSpins = 1 << 15;
+  struct Lines {
+    alignas(128) std::atomic<uint64_t> shown = 0;
+    alignas(128) uint64_t own = 0;
+  };
+  std::vector<Lines> lines_;
+};
+
 // Every thread of the parallel region, or (the default) one thread alone.
 struct Team {
   int rank = 0, size = 1;
+  Barrier* barrier = nullptr;
 
   void wait() const {
-#ifdef _OPENMP
-    if (size > 1) {
-#pragma omp barrier
-    }
-#endif
+    if (size > 1) barrier->wait(rank, size);
   }
 
   // This thread's part of [0, count), cut at multiples of `unit`.
@@ -44,8 +73,9 @@ template <class Body>
 void run_in_parallel([[maybe_unused]] int threads, Body body) {
 #ifdef _OPENMP
   if (threads > 1) {
+    Barrier barrier(threads);
 #pragma omp parallel num_threads(threads)
-    body(Team{omp_get_thread_num(), omp_get_num_threads()});
+    body(Team{omp_get_thread_num(), omp_get_num_threads(), &barrier});
     return;
   }
 #endif

@@ -18,26 +18,31 @@ class TileState {
 
   Rows<T> plane(int index) const { return rows_.from(0, index * plane_); }
 
-  // Fills a plane from a tensor of states, [L * D, batch, H], or with zeros.
-  void read(int index, const T* states, const Tile& tile, int layer, int direction) const {
+  // The units whose state this thread alone writes.
+  Range units(Team team) const { return team.share(stack_.hidden, stack_.kernels.lanes); }
+
+  // Fills this thread's part of a plane from a tensor of states, [L * D, batch, H], or with zeros.
+  void read(Range units, int index, const T* states, const Tile& tile, int scan) const {
+    const int64_t padded = units.size() > 0 ? round_up(units.size(), stack_.kernels.lanes) : 0;
     for (int64_t row = 0; row < tile.ranks.size(); ++row) {
-      T* const target = plane(index)[row];
-      const int64_t offset = stack_.state_offset(layer, direction, tile.ranks.first + row);
-      std::fill(states ? std::copy_n(states + offset, stack_.hidden, target) : target,
-                target + plane_, T{});
+      T* const target = plane(index)[row] + units.first;
+      const int64_t offset = stack_.state_offset(scan, tile.ranks.first + row) + units.first;
+      std::fill(states ? std::copy_n(states + offset, units.size(), target) : target,
+                target + padded, T{});
     }
   }
 
-  void write(int index, T* states, const Tile& tile, int layer, int direction) const {
-    for (int64_t row = 0; states && row < tile.ranks.size(); ++row) {
-      const int64_t offset = stack_.state_offset(layer, direction, tile.ranks.first + row);
-      std::copy_n(plane(index)[row], stack_.hidden, states + offset);
+  // `index_of` gives the plane for a rank.
+  template <class IndexOf>
+  void write(Range units, IndexOf index_of, T* states, const Tile& tile, int scan) const {
+    for (int64_t rank = tile.ranks.first; states && rank < tile.ranks.end; ++rank) {
+      std::copy_n(plane(index_of(rank))[rank - tile.ranks.first] + units.first, units.size(),
+                  states + stack_.state_offset(scan, rank) + units.first);
     }
   }
 
-  // A step of the first `rows` sequences, over this thread's share of the units.
-  Step<T> step(Team team, int64_t rows) const {
-    const Range units = team.share(stack_.hidden, stack_.kernels.lanes);
+  // A step of the first `rows` sequences.
+  Step<T> step(Range units, int64_t rows) const {
     return {rows, stack_.hidden, units.first, units.end, plane_, rows_, stack_.mask != nullptr};
   }
 

@@ -21,7 +21,8 @@ template <class T>
 class WeightGradients {
  public:
   static int64_t workspace_size(const Kernels<T>& kernels, int64_t tokens, int64_t columns) {
-    return std::min(tokens, kTokens) * round_up(std::min(columns, kColumns), kernels.lanes);
+    const int64_t width = round_up(std::min(columns, kColumns), kernels.lanes) + kRows;
+    return std::min(kernels.product.words(tokens), kWords) * width;
   }
 
   WeightGradients(const Kernels<T>& kernels, int64_t tokens, T* workspace)
@@ -47,14 +48,15 @@ class WeightGradients {
 
  private:
   // A packed block of the input stays in L2, and one panel of it in L1.
-  static constexpr int64_t kTokens = 96, kColumns = 4096 / sizeof(T);
+  static constexpr int64_t kWords = 96, kColumns = 4096 / sizeof(T);
+  static constexpr int64_t kRows = 48;  // of d_weight at a time: whole blocks and whole vectors
 
   void compute_rows(const WeightGradient<T>& gradient, Range rows) const {
     if (rows.size() == 0) return;
     const Rows<T> d_weight = Rows<T>{gradient.d_weight, gradient.columns}.from(rows.first);
     int64_t token = 0;
     do {  // once even with no tokens, to write zeros
-      const int64_t depth = std::min(kTokens, tokens_ - token);
+      const int64_t depth = std::min(kWords * kernels_.product.group, tokens_ - token);
       const Rows<const T> d_term = gradient.d_term.from(token, rows.first);
       if (gradient.d_bias)
         add_up(d_term, depth, rows.size(), gradient.d_bias + rows.first, token > 0);
@@ -69,13 +71,20 @@ class WeightGradients {
 
   void add_block(Rows<const T> d_term, Rows<const T> input, int64_t depth, int64_t rows,
                  int64_t columns, Rows<T> d_weight, bool accumulate) const {
-    const Weights<T> weights(kernels_, input, depth, columns, packed_);
+    const Product<T>& product = kernels_.product;
+    const Weights<T> weights(kernels_, input, depth, columns,
+                             packed_ + product.words(depth) * kRows);
     weights.pack(Team{});
     // With few tokens the time goes to writing, which is fastest along a few rows at once.
-    const int64_t block = depth < kRowsWorthPacking ? 6 : 48;
+    const int64_t block = depth < kRowsWorthPacking ? 6 : kRows;
     for (int64_t row = 0; row < rows; row += block) {
-      weights.multiply_transposed(std::min(block, rows - row), d_term.from(0, row),
-                                  d_weight.from(row), accumulate);
+      const int64_t count = std::min(block, rows - row);
+      Rows<const T> terms = d_term.from(0, row);
+      if (product.is_narrow()) {
+        product.pack(terms, depth, count, packed_);
+        terms = {packed_, round_up(count, kernels_.lanes)};
+      }
+      weights.multiply_transposed(count, terms, d_weight.from(row), accumulate);
     }
   }
 
@@ -84,15 +93,15 @@ class WeightGradients {
     const T one = 1;
     const int64_t width = kernels_.panel_vectors * kernels_.lanes;
     for (int64_t column = 0; column < columns; column += width) {
-      kernels_.multiply({1,
-                         std::min(width, columns - column),
-                         depth,
-                         {&one, 0},
-                         0,
-                         terms.data + column,
-                         terms.stride,
-                         {sums + column, 0},
-                         accumulate});
+      kernels_.plain.multiply({1,
+                               std::min(width, columns - column),
+                               depth,
+                               {&one, 0},
+                               0,
+                               terms.data + column,
+                               terms.stride,
+                               {sums + column, 0},
+                               accumulate});
     }
   }
 

@@ -20,18 +20,34 @@ class WeightStore {
  public:
   // For `slots` matrices at a time, of at most [depth, columns].
   WeightStore(const Kernels<T>& kernels, Scratch& scratch, bool transposed, Use use, int64_t depth,
-              int64_t columns, int slots, int threads)
+              int64_t columns, int slots, int threads, bool frozen = false)
       : kernels_(kernels),
-        form_{transposed, packing_for(use, transposed ? depth : columns)},
+        form_{transposed,
+              frozen ? Packing::kFrozen : packing_for(use, transposed ? depth : columns)},
         size_(Weights<T>::memory_size(kernels, form_, depth, columns)),
         slots_(slots),
-        memory_(scratch.take<T>(size_ * (form_.packing == Packing::kBlocks ? threads : slots))) {}
+        memory_(scratch.take<T>(size_ * (form_.packing == Packing::kBlocks ? threads : slots))),
+        rows_(std::min(use.rows, Weights<T>::kBlockRows)) {
+    const Product<T>& product = Weights<T>::product_for(kernels, form_);
+    if (!product.is_narrow()) return;
+    rows_ = round_up(rows_, kCacheLine / sizeof(RowScale));  // no two threads' scales share a line
+    const int64_t stride = padded_stride<T>(product.words(depth));
+    rounded_ = {{scratch.take<T>(threads * rows_ * stride), stride},
+                scratch.take<RowScale>(threads * rows_)};
+  }
 
   bool packs_first() const { return form_.packing == Packing::kWhole; }
 
   Weights<T> weights(const T* source, int64_t depth, int64_t columns, int slot, int thread) const {
     const int place = form_.packing == Packing::kBlocks ? thread : slot % slots_;
-    return {kernels_, source, form_, depth, columns, memory_ + place * size_};
+    const int64_t row = rounded_.scales ? thread * rows_ : 0;
+    return {kernels_,
+            source,
+            form_,
+            depth,
+            columns,
+            memory_ + place * size_,
+            {rounded_.words.from(row), rounded_.scales + row}};
   }
 
  private:
@@ -49,6 +65,8 @@ class WeightStore {
   int64_t size_;
   int slots_;
   T* memory_;
+  int64_t rows_;  // of rounded_, for each thread
+  RoundedRows<T> rounded_ = {};
 };
 
 }  // namespace pyopinion::cpu

@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -95,16 +96,44 @@ CASES = (
     Case("lstm", 256, 256, 1, False, 32, 128, "dense"),
     Case("gru", 128, 128, 2, True, 64, 40),
 )
+# What is most often deployed: dense LSTMs, wide ones and single steps.
+DENSE_CASES = (
+    CASES[6],
+    Case("lstm", 512, 512, 2, False, 1, 150, "dense"),
+    Case("lstm", 60, 128, 4, True, 32, 589, "dense"),
+    Case("lstm", 100, 1024, 1, False, 16, 100, "dense"),
+    Case("lstm", 400, 100, 2, True, 1, 25, "dense"),
+    Case("lstm", 128, 128, 1, False, 1, 1, "dense"),
+    Case("lstm", 640, 640, 1, False, 1, 1, "dense"),
+)
 QUICK_CASES = (CASES[0], CASES[4])  # the two papers' layers
+
+
+def _log_uniform(draw: random.Random, least: int, most: int) -> int:
+    return round(math.exp(draw.uniform(math.log(least), math.log(most))))
+
+
+def fresh_dense_cases(count: int, seed: int, most_operations: float = 1e10) -> list[Case]:
+    """LSTMs, for which every peer has its best kernels. Every fifth is a single step."""
+    draw = random.Random(seed)
+    size = partial(_log_uniform, draw)
+    cases: list[Case] = []
+    while len(cases) < count:
+        streaming = len(cases) % 5 == 4
+        batch, steps = (size(1, 16), 1) if streaming else (size(1, 64), size(8, 500))
+        layers, bidirectional = draw.choice([1, 1, 2, 3]), not streaming and draw.random() < 0.4
+        case = Case(
+            "lstm", size(32, 1024), size(64, 1024), layers, bidirectional, batch, steps, "dense"
+        )
+        if case.operations(False) <= most_operations:
+            cases.append(case)
+    return cases
 
 
 def fresh_cases(count: int, seed: int, most_operations: float = 1e10) -> list[Case]:
     """Random shapes, with sizes log-uniform. One whose forward pass is too large is redrawn."""
     draw = random.Random(seed)
-
-    def size(least: int, most: int) -> int:
-        return round(math.exp(draw.uniform(math.log(least), math.log(most))))
-
+    size = partial(_log_uniform, draw)
     cases: list[Case] = []
     while len(cases) < count:
         cell = list(CELL_BY_NAME)[len(cases) % len(CELL_BY_NAME)]

@@ -1,8 +1,9 @@
 """Our layer and its peers in torch, each set up to run one problem in its own best form."""
 
+import copy
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import torch
@@ -12,6 +13,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 from pyopinion.diagnostics.cases import Problem
 from pyopinion.nn.cells import CELL_BY_NAME
 from pyopinion.nn.conversion import torch_twin
+from pyopinion.nn.frozen import Precision, freeze
 
 OURS = "pyopinion"
 
@@ -29,6 +31,7 @@ class Contender:
     leaves: Sequence[Tensor] = ()  # the input and the weights; none if it cannot train
     d_output: Tensor | None = None
     lingers: float = 0  # seconds for which its idle threads spin, slowing whoever is next
+    precision: Precision = "float32"  # of its products, where that is not the problem's dtype
 
     def infer(self) -> Tensor:
         with torch.no_grad():
@@ -48,12 +51,42 @@ def ours(problem: Problem, lengths_on_device: bool = False) -> Contender:
     return on_padded(OURS, lambda input: layer(input, hx, lengths=given)[0], layer, problem)
 
 
+def frozen(problem: Problem, precision: Precision) -> Contender:
+    contender = ours(replace(problem, layer=freeze(problem.layer, precision)))
+    return replace(contender, name=f"{OURS} {precision}", leaves=(), precision=precision)
+
+
+def narrow_torch_peers(problem: Problem) -> list[Contender]:
+    """Torch with every tensor in bfloat16 beforehand, and after quantize_dynamic."""
+    halved = replace(
+        problem,
+        layer=copy.deepcopy(problem.layer).bfloat16(),
+        input=problem.input.bfloat16(),
+        state=tuple(part.bfloat16() for part in problem.state),
+    )
+    peers: dict[Precision, list[Contender]] = {"bfloat16": torch_peers(halved)}
+    if CELL_BY_NAME[problem.case.cell].twin:
+        with warnings.catch_warnings(action="ignore"):  # it is deprecated
+            holder = torch.nn.Sequential(torch_twin(problem.layer))
+            (quantised,) = torch.ao.quantization.quantize_dynamic(holder)  # type: ignore[no-untyped-call, unused-ignore]
+        if not isinstance(quantised, torch.nn.RNNBase):  # it leaves Elman layers as they are
+            peers["int8"] = _in_each_form(quantised, problem)
+    return [
+        replace(peer, name=f"{peer.name} {precision}", leaves=(), precision=precision)
+        for precision, own in peers.items()
+        for peer in own
+    ]
+
+
 def torch_peers(problem: Problem) -> list[Contender]:
     """torch.nn, packed and (where that is right) padded; for the gated cell, loops."""
-    case = problem.case
-    if CELL_BY_NAME[case.cell].twin is None:
+    if CELL_BY_NAME[problem.case.cell].twin is None:
         return [looped(name, loop, problem) for name, loop in _gated_loops().items()]
-    twin, hx = torch_twin(problem.layer), _hx(problem)
+    return _in_each_form(torch_twin(problem.layer), problem)
+
+
+def _in_each_form(twin: torch.nn.Module, problem: Problem) -> list[Contender]:
+    case, hx = problem.case, _hx(problem)
     peers = [] if case.form == "dense" else [_on_packed("torch.nn packed", twin, problem)]
     if case.form == "dense" or not case.bidirectional:
         name = "torch.nn" if case.form == "dense" else "torch.nn padded"

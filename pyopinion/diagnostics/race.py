@@ -41,9 +41,11 @@ def race(
 ) -> Race:
     """The first contender is ours. Each is timed for about `seconds`; the median block counts."""
     entrants = [contender for contender in contenders if contender.leaves or not training]
-    expected, tolerance = _answer(entrants[0], training), _AGREEMENT[problem.input.dtype]
+    expected = _answer(entrants[0], training)
     right, wrong = [], []
     for contender in entrants:
+        narrow = contender.precision != "float32"
+        tolerance = _AGREEMENT[torch.bfloat16 if narrow else problem.input.dtype]
         errors = map(relative_error, _answer(contender, training), expected)
         if all(error <= tolerance for error in errors):
             right.append(contender)

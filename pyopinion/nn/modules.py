@@ -32,6 +32,11 @@ class FusedLayer(torch.nn.RNNBase):
     ) -> tuple[Any, Any]:
         """As torch.nn's. With `lengths`, padding is never read and its output is zero. Where
         `resets` is true, the state is zeroed before that step."""
+        frozen = self.frozen_weights
+        if frozen is not None and lengths is None and resets is None:
+            result: tuple[Any, Any] | None = frozen.run_dense(input, hx, False, self.batch_first)
+            if result is not None:
+                return result
         if isinstance(input, Proxy):
             return record_for_fx(self, input, hx, lengths=lengths, resets=resets)
         call = self.describe_call(input, hx, lengths, resets)
@@ -49,7 +54,12 @@ class FusedLayer(torch.nn.RNNBase):
         return internals.weights_as_torch_reads_them(self)
 
     def _run_call(self, call: Call) -> Outputs:
+        if self.frozen_weights is not None:
+            return self.frozen_weights.run(self, call)  # type: ignore[no-any-return]
         return route.run(call, self.declared_sizes())
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + str(self.frozen_weights or "")
 
 
 class Recurrent(FusedLayer):
@@ -124,12 +134,17 @@ class Recurrent(FusedLayer):
 
     def project(self, vectors: Tensor) -> Tensor:
         """The first layer's input product, [..., directions * gates * hidden], without biases."""
+        if self.frozen_weights is not None:
+            call = forms.call_of(self, self._current_weights(), vectors)
+            projected: Tensor | None = self.frozen_weights.project(call)
+            if projected is not None:
+                return projected
         scans = self.all_weights[: 1 + self.bidirectional]
         return linear(vectors, torch.cat([weights[0] for weights in scans]))
 
     def with_mask(self, call: Call) -> Call:
         """Draws the recurrent dropout of one call."""
-        if not (self.training and self.recurrent_dropout):
+        if not (self.training and self.recurrent_dropout) or self.frozen_weights is not None:
             return call
         ones = call.input.new_ones((call.scans(), call.batch(), self.hidden_size))
         return call._replace(mask=torch.nn.functional.dropout(ones, self.recurrent_dropout))

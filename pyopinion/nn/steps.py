@@ -9,7 +9,7 @@ from torch.fx import Proxy
 
 from pyopinion.nn import forms, internals, route
 from pyopinion.nn.backends import autograd, fused
-from pyopinion.nn.call import Call
+from pyopinion.nn.call import Call, Outputs
 from pyopinion.nn.cells import CELL_BY_NAME
 from pyopinion.nn.forms import Hidden
 from pyopinion.nn.stand_in import StandIn, for_script, original_of, record_for_fx
@@ -25,6 +25,13 @@ class FusedCell(torch.nn.RNNCellBase):
     frozen_weights: Any = None
 
     def forward(self, input: Tensor, hx: Hidden | None = None) -> Any:
+        frozen = self.frozen_weights
+        if frozen is not None:
+            state = frozen.run_dense(input, hx, True, False)
+            if state is not None:
+                return state
+            if not (isinstance(input, Proxy) or internals.is_traced()):
+                return _new_state(frozen.run(self, self.describe_call(input, hx)), input)
         state = try_step(self.fused_cell, weights_of(self), input, hx)
         if state is not None:
             return state
@@ -33,10 +40,13 @@ class FusedCell(torch.nn.RNNCellBase):
         return super().forward(input, hx)  # on a GPU, torch's own step is one fused kernel too
 
     def describe_call(self, input: Tensor, hx: Hidden | None) -> Call:
-        return _describe(self.fused_cell, weights_of(self), input, hx)
+        return describe_step(self.fused_cell, weights_of(self), input, hx)
 
     def declared_sizes(self) -> Sizes:
         return Sizes(self.input_size, self.hidden_size, 0)
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + str(self.frozen_weights or "")
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -53,7 +63,7 @@ def weights_of(module: torch.nn.RNNCellBase) -> list[Tensor]:
     return weights[:2] if weights[2] is None and weights[3] is None else weights
 
 
-def _describe(cell: str, weights: Sequence[Tensor], input: Tensor, hx: Hidden | None) -> Call:
+def describe_step(cell: str, weights: Sequence[Tensor], input: Tensor, hx: Hidden | None) -> Call:
     """As one step of one layer."""
     dimensions = input.dim()
     if dimensions != 1 and dimensions != 2:
@@ -66,12 +76,18 @@ def _describe(cell: str, weights: Sequence[Tensor], input: Tensor, hx: Hidden | 
     )
 
 
+def _new_state(outputs: Outputs, input: Tensor) -> Any:
+    _, h, c = outputs
+    shape = (*input.shape[:-1], h.shape[-1])
+    return h.view(shape) if c is None else (h.view(shape), c.view(shape))
+
+
 def try_step(cell: str, weights: Sequence[Tensor], input: Tensor, hx: Any) -> Any:
     """The new state from the CPU kernels, or None if they do not take the call, good or bad."""
     if internals.is_traced() or type(input) is not Tensor or not input.is_cpu:
         return None
     try:
-        call = _describe(cell, weights, input, hx)
+        call = describe_step(cell, weights, input, hx)
         if fused.takes_unchecked(call):
             return autograd.run_step(call, input, *forms.as_states(cell, hx, input.dim()))
     except (TypeError, ValueError, RuntimeError, KeyError):
@@ -107,9 +123,7 @@ class _AsLayer(torch.nn.RNNCellBase):
     """Takes the place of torch's cell where it has none."""
 
     def forward(self: Any, input: Tensor, hx: Hidden | None = None) -> Any:
-        _, h, c = route.run(self.describe_call(input, hx), self.declared_sizes())
-        shape = (*input.shape[:-1], self.hidden_size)
-        return h.view(shape) if c is None else (h.view(shape), c.view(shape))
+        return _new_state(route.run(self.describe_call(input, hx), self.declared_sizes()), input)
 
 
 class GatedCell(FusedCell, _AsLayer):

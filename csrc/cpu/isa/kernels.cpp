@@ -3,26 +3,19 @@
 #include "csrc/cpu/isa/product.h"
 #include "csrc/cpu/isa/step.h"
 
-#define PYOPINION_QUOTE(name) #name
-#define PYOPINION_NAME_OF(macro) PYOPINION_QUOTE(macro)
-
 namespace pyopinion::cpu::PYOPINION_ISA {
 namespace {
 
-template <class T, class... Cell>
+template <class T, class Activations, class... Cell>
 constexpr Kernels<T> kernels_of(CellList<Cell...>) {
-  return {kLanes<T>,
-          kPanelVectors,
-          multiply<T>,
-          dot<T>,
-          pack<T>,
-          pack_transposed<T>,
-          {forward_step<T, Cell>...},
-          {backward_step<T, Cell>...}};
+  return {.lanes = kLanes<T>,
+          .panel_vectors = kPanelVectors,
+          .plain = kPlainProduct<T>,
+          .product = kPlainProduct<T>,
+          .dot = dot<T>,
+          .forward = {forward_step<T, Cell, Activations>...},
+          .backward = {backward_step<T, Cell>...}};
 }
-
-template <class T>
-constexpr Kernels<T> kKernels = kernels_of<T>(Cells{});
 
 double burn(int64_t rounds) {
   constexpr int kSums = kRegisters * 3 / 4;
@@ -41,7 +34,8 @@ double burn(int64_t rounds) {
 
 }  // namespace
 
-const InstructionSet kInstructionSet = {PYOPINION_NAME_OF(PYOPINION_ISA), kKernels<float>,
-                                        kKernels<double>, burn};
+extern const InstructionSet kInstructionSet = {
+    PYOPINION_NAME_OF(PYOPINION_ISA), kernels_of<float, Math>(Cells{}),
+    kernels_of<double, Math>(Cells{}), kernels_of<float, RoughMath>(Cells{}), burn};
 
 }  // namespace pyopinion::cpu::PYOPINION_ISA

@@ -2,8 +2,10 @@
 // standard-library functions: the linker could keep their AVX copy for everyone.
 #pragma once
 
-#ifdef __AVX2__
+#if defined(__AVX2__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include <cstdint>
@@ -13,6 +15,8 @@
 #include "csrc/cells.h"
 
 #define PYOPINION_UNROLL _Pragma("GCC unroll 16")
+#define PYOPINION_QUOTE(name) #name
+#define PYOPINION_NAME_OF(macro) PYOPINION_QUOTE(macro)
 
 namespace pyopinion::cpu::PYOPINION_ISA {
 
@@ -126,19 +130,40 @@ PYOPINION_INLINE void for_each_vector(int64_t first, int64_t end, Body body) {
 }
 #define PYOPINION_INLINE_LAMBDA __attribute__((always_inline))
 
+// Lanes of a, then of b, by their numbers.
+template <int... Lane, class V>
+PYOPINION_INLINE V shuffled(V a, V b) {
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, Lane...);
+#else
+  return __builtin_shuffle(a, b, BitsOf<ElementOf<V>>{Lane...});
+#endif
+}
+
+template <class V>
+using LanesOf = std::make_integer_sequence<int, kLanes<ElementOf<V>>>;
+
 template <int Parity, class V, int... Lane>
 PYOPINION_INLINE V every_other(V a, V b, std::integer_sequence<int, Lane...>) {
-#ifdef __clang__
-  return __builtin_shufflevector(a, b, (2 * Lane + Parity)...);
-#else
-  return __builtin_shuffle(a, b, BitsOf<ElementOf<V>>{(2 * Lane + Parity)...});
-#endif
+  return shuffled<(2 * Lane + Parity)...>(a, b);
 }
 
 // The even (0) or odd (1) lanes of a, then those of b.
 template <int Parity, class V>
 PYOPINION_INLINE V every_other(V a, V b) {
-  return every_other<Parity>(a, b, std::make_integer_sequence<int, kLanes<ElementOf<V>>>{});
+  return every_other<Parity>(a, b, LanesOf<V>{});
+}
+
+template <int Half, class V, int... Lane>
+PYOPINION_INLINE V interleaved(V a, V b, std::integer_sequence<int, Lane...>) {
+  constexpr int kCount = sizeof...(Lane);
+  return shuffled<((Half * kCount + Lane) / 2 + Lane % 2 * kCount)...>(a, b);
+}
+
+// The first (0) or second (1) halves of a and b, a lane of each in turn.
+template <int Half, class V>
+PYOPINION_INLINE V interleaved(V a, V b) {
+  return interleaved<Half>(a, b, LanesOf<V>{});
 }
 
 }  // namespace pyopinion::cpu::PYOPINION_ISA

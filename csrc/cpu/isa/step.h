@@ -6,7 +6,7 @@
 
 namespace pyopinion::cpu::PYOPINION_ISA {
 
-template <class T, class Cell>
+template <class T, class Cell, class Activations>
 void forward_step(const ForwardStep<T>& arguments) {
   const ForwardStep<T> step = arguments;  // a copy that no store can alias
   for (int64_t row = 0; row < step.rows; ++row) {
@@ -29,11 +29,11 @@ void forward_step(const ForwardStep<T>& arguments) {
         }
       }
       for (int s = 0; s < Cell::kStates; ++s) state[s] = load(plane(kFirstCellPlane + s));
-      Cell::template forward<Math>(x, r, state, saved);
+      Cell::template forward<Activations>(x, r, state, saved);
       for (int s = 0; s < Cell::kStates; ++s) store(plane(kFirstCellPlane + s), state[s]);
 
       const Vector<T> visible = step.masked ? state[0] * load(plane(kMaskPlane)) : state[0];
-      store(plane(kVisiblePlane), visible);
+      store(plane(step.visible_plane), visible);
       lanes.put(output + unit, visible);
       if (output_copy) lanes.put(output_copy + unit, visible);
       if (saved_row) {

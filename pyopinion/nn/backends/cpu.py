@@ -1,5 +1,6 @@
 """The CPU back end, for float32 and float64: allocates results and makes one native call."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -68,9 +69,17 @@ def saved_size(call: Call) -> int:
     return _saved_size(call, call.rows(), call.batch() + pieces)
 
 
-def forward(call: Call, save: bool) -> Results:
+def pack(call: Call, product: str) -> native.Frozen:
+    """The call's weights, for one of `native.products()`."""
+    weights = [weight.detach().float().contiguous().resolve_neg() for weight in call.weights]
+    input = weights[0].new_empty((0, 0, weights[0].shape[1]))
+    layer = (call.cell, call.directions, call.bias)
+    return native.Frozen(Call(input, weights, None, None, None, None, None, *layer, False), product)
+
+
+def forward(call: Call, save: bool, frozen: native.Frozen | None = None) -> Results:
     if call.resets is not None:
-        return Pieces(call).forward(forward, call, save)
+        return Pieces(call).forward(partial(forward, frozen=frozen), call, save)
     call = _readable(call)
     cell, hidden, new = call.record(), call.hidden(), call.input.new_empty
     output = new(*tuple(call.input.shape)[:-1], call.directions * hidden)
@@ -83,7 +92,7 @@ def forward(call: Call, save: bool) -> Results:
             tokens = min(tokens, abs(int(call.lengths.sum())))  # bad lengths are refused below
         saved = new(_saved_size(call, tokens, call.batch()))
     results = Results(output, h_n, c_n, saved)
-    native.forward(call, torch.get_num_threads(), results)
+    native.forward(call, torch.get_num_threads(), results, frozen)
     return results
 
 
@@ -121,7 +130,7 @@ def backward(
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
-    """There is no 16-bit arithmetic here, so rounding the arguments would gain nothing."""
+    """The kernels read float32, and round it themselves for a bfloat16 product."""
     return torch.float32 if dtype.itemsize == 2 else dtype
 
 
@@ -133,8 +142,8 @@ def prefers_torch(call: Call) -> str | None:
     return None
 
 
-def describe(call: Call) -> str:
-    threads, sharing = native.plan(_readable(call), torch.get_num_threads())
+def describe(call: Call, frozen: native.Frozen | None = None) -> str:
+    threads, sharing = native.plan(_readable(call), torch.get_num_threads(), frozen)
     reason = _SHARING[sharing]
     if threads == 1:
         reason = "torch has one thread" if torch.get_num_threads() == 1 else "too small to share"
