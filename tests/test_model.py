@@ -75,7 +75,7 @@ def test_data_frames_are_read_as_files_are(path, frame):
 
 
 def test_a_data_frame_trains_the_model_that_its_file_does(tmp_path):
-    table = pandas.read_csv(SAMPLE, skiprows=1).set_axis(["Said", "Gave"], axis=1)
+    table = pandas.read_csv(SAMPLE).set_axis(["Said", "Gave"], axis=1)
     options = {"epochs": 1, "quiet": True, "device": "cpu"}
     model = ratings.train(table, text="Said", label="Gave", out=tmp_path / "frame", **options)
     ratings.train(SAMPLE, out=tmp_path / "file", **options)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from pyopinion.errors import InputError
-from pyopinion.io.atomic import replacing
+from pyopinion.io.atomic import text_file
 from pyopinion.io.files import STDIN
 
 if TYPE_CHECKING:
@@ -68,11 +68,7 @@ def destination(out: str | None, form: str, inputs: Iterable[str]) -> Iterator[T
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         yield sys.stdout
         return
-    encoding = "utf-8-sig" if form == "csv" else "utf-8"  # Excel needs the mark
-    with (
-        replacing(out) as scratch,
-        scratch.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
-    ):
+    with text_file(out, form) as file:
         yield file
 
 

@@ -28,6 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from pyopinion.cli.streaming import write_predictions
     from pyopinion.io.tables import table_of_lines
+    from pyopinion.summary import summarize
+    from pyopinion.summary.render import write_summary
     from pyopinion.training.run import Run
 
     for title, command in ("Kernels", ["check"]), ("Speed", ["bench", "--quick"]):
@@ -45,5 +47,7 @@ def run(args: argparse.Namespace) -> int:
         texts = table_of_lines(enumerate(sample.EXAMPLES, 1), "examples")
         write_predictions(model, texts, sys.stdout, "text", explain=True)
         print()
-    print("To train on your own data: pyopinion train --help")
+    print("== A summary of the sample's reviews\n", flush=True)
+    write_summary(summarize(model, sample.SAMPLE, top=4), sys.stdout, "text", "the sample")
+    print("\nTo train on your own data: pyopinion train --help")
     return 0

@@ -27,6 +27,7 @@ _COMMANDS = {
     "train spans": "train a tagger of opinion expressions",
     "train ratings": "train a classifier of review ratings",
     "predict": "tag or rate texts with a model",
+    "summarize": "list what reviews praise and complain about",
     "evaluate": "score a model on labelled data",
     "score": "score any system's spans against gold spans",
     "crossval": "cross-validate a tagger, or compare two such runs",

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 from pyopinion.errors import FilePath, InputError
 
@@ -44,6 +45,17 @@ def replacing(path: FilePath) -> Iterator[Path]:
         with scratch.open("rb") as written:
             os.fsync(written.fileno())
         scratch.replace(target)
+
+
+@contextmanager
+def text_file(path: FilePath, form: str) -> Iterator[TextIO]:
+    """As `replacing`, open for text of this format."""
+    encoding = "utf-8-sig" if form == "csv" else "utf-8"  # Excel needs the mark
+    with (
+        replacing(path) as scratch,
+        scratch.open("w", encoding=encoding, errors="backslashreplace", newline="") as file,
+    ):
+        yield file
 
 
 @contextmanager

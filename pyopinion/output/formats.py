@@ -6,7 +6,7 @@ from typing import Any, TextIO
 
 from pyopinion.errors import InputError
 from pyopinion.output import data, report, terminal
-from pyopinion.output.renderer import Record, Renderer
+from pyopinion.output.renderer import Record, Renderer, Styled
 
 
 def write_records(
@@ -21,8 +21,7 @@ def write_records(
     parts: Iterable[str]
     match form:
         case "text":
-            colour = out.isatty() and not os.environ.get("NO_COLOR")
-            out.writelines(terminal.text_line(renderer.styled(r), colour) for r in records)
+            write_lines(map(renderer.styled, records), out)
             return
         case "jsonl":
             parts = data.json_lines(records)
@@ -36,6 +35,15 @@ def write_records(
             parts = renderer.own_formats()[form](records, columns)
         case _:
             raise InputError(f"{renderer.title.lower()} cannot be written as {form}")
+    write_parts(parts, out)
+
+
+def write_lines(lines: Iterable[Iterable[Styled]], out: TextIO) -> None:
+    colour = out.isatty() and not os.environ.get("NO_COLOR")
+    out.writelines(terminal.text_line(line, colour) for line in lines)
+
+
+def write_parts(parts: Iterable[str], out: TextIO) -> None:
     if out.isatty():
         parts = (terminal.printable(part.replace("\r\n", "\n")) for part in parts)
     out.writelines(parts)

@@ -22,10 +22,15 @@ def mark(text: str, hue: int, strength: float = 0.7, title: str = "") -> str:
     return f'<mark style="{style}" title="{safe(title)}">{safe(text)}</mark>'
 
 
+def opening(title: str, style: str = "") -> str:
+    """A page up to its <main>."""
+    page = Template(files(__package__).joinpath("report.html").read_text("utf-8"))
+    return page.substitute(title=safe(title), style=style)
+
+
 def html_parts(records: Iterable[Record], renderer: Renderer[Any], name: str) -> Iterator[str]:
     """The totals are written last, to keep memory constant; the style sheet shows them first."""
-    page = Template(files(__package__).joinpath("report.html").read_text("utf-8"))
-    yield page.substitute(title=safe(f"{renderer.title} in {name}"))
+    yield opening(f"{renderer.title} in {name}")
     counts: Counter[str] = Counter()
     total = 0
     for record in records:

@@ -29,6 +29,8 @@ from pyopinion.ratings.types import Rating, SentenceEffect
 from pyopinion.text.tokens import Tokens, tokenize
 from pyopinion.text.vocabulary import Vocabulary
 
+Floats = NDArray[np.float64]
+
 _DECIMALS = 7  # the networks compute in float32
 # The whole text's share in a sentence's effect. On OpeNER's hotel reviews, which label sentences,
 # it lifts the right signs of a film model from 80% to 84%; more would drown mixed reviews.
@@ -97,23 +99,27 @@ class RatingClassifier(Model[Rating]):
         for index in np.flatnonzero(~rated).tolist():
             ratings[index].label = ratings[index].expected = None
         if explain:
-            _attach(ratings, texts, tokens, documents, self._effects(documents, probabilities))
+            leanings = self.leanings(documents, probabilities)
+            if values is None:
+                effects = leanings[np.arange(len(leanings)), best.repeat(tokens.sentence_counts)]
+            else:
+                effects = leanings @ values
+            _attach(ratings, texts, tokens, documents, effects)
         return ratings
 
-    def _effects(self, documents: Documents, whole: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Rate each sentence alone, as if all classes were equally common."""
+    def leanings(self, documents: Documents, whole: Floats | None = None) -> Floats:
+        """[sentences, classes]: each class's chance less an even share, were all equally common.
+
+        A sentence is rated alone, but for a little of its `whole` document's probabilities.
+        """
+        whole = self._probabilities(documents)[0] if whole is None else whole
         alone, rated = self._probabilities(documents.sentences())
-        owners = np.repeat(np.arange(len(documents)), documents.sentence_counts)
         own, context = (_normalised(p / self.scorer.shares()) for p in (alone, whole))
-        lean = (1 - _CONTEXT) * own + _CONTEXT * context[owners] - 1 / len(self.labels)
-        if (values := self.classes.values) is None:
-            effects = lean[np.arange(len(lean)), whole.argmax(1)[owners]]
-        else:
-            effects = lean @ values
-        return np.where(rated, effects, 0.0)
+        mixed = (1 - _CONTEXT) * own + _CONTEXT * context.repeat(documents.sentence_counts, axis=0)
+        return np.where(rated[:, None], mixed - 1 / len(self.labels), 0.0)
 
     @torch.inference_mode()
-    def _probabilities(self, documents: Documents) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    def _probabilities(self, documents: Documents) -> tuple[Floats, NDArray[np.bool_]]:
         """[documents, classes], and whether each document has a word that the model knows."""
         # Projecting every word pays only after a few times as many tokens as there are words.
         self._tokens_seen += len(documents.ids)
@@ -158,8 +164,8 @@ class RatingClassifier(Model[Rating]):
         return cls(scorer.to(device).eval(), vocabulary, classes)
 
 
-def _normalised(weights: NDArray[np.float64]) -> NDArray[np.float64]:
-    shares: NDArray[np.float64] = weights / weights.sum(1, keepdims=True)
+def _normalised(weights: Floats) -> Floats:
+    shares: Floats = weights / weights.sum(1, keepdims=True)
     return shares
 
 
@@ -168,7 +174,7 @@ def _attach(
     texts: list[str],
     tokens: Tokens,
     documents: Documents,
-    effects: NDArray[np.float64],
+    effects: Floats,
 ) -> None:
     starts = tokens.starts[documents.sentence_edges[:-1]].tolist()
     ends = tokens.ends[documents.sentence_edges[1:] - 1].tolist()

@@ -196,6 +196,7 @@ def test_the_demo_shows_both_tasks(run):
     shown = run("demo")
     assert " DSE]" in shown
     assert ", expected " in shown
+    assert "mentions  positive  negative" in shown
 
 
 @both_tasks

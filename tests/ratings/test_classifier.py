@@ -65,7 +65,7 @@ def test_an_effect_is_the_sentences_own_polarity(model):
         np.sign([s.effect for s in r.sentences]).tolist()
         for r in model.predict(texts, explain=True)
     )
-    assert (praise, mixed[0], complaint[1]) == ([1, 1], 1, -1)
+    assert (praise, mixed, complaint) == ([1, 1], [1, -1], [1, -1])
     assert repeated == [1] * 50 + [0]  # saying it again does not make it neutral
 
 
