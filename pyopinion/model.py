@@ -11,6 +11,7 @@ import torch
 from pyopinion.errors import FilePath, InputError
 from pyopinion.io.model_file import ModelFile
 from pyopinion.io.tables import Frame, is_frame, open_table
+from pyopinion.nn.frozen import PRECISIONS, Precision, freeze_in_place
 from pyopinion.output.renderer import Prediction, Record, Renderer, Result
 from pyopinion.training.devices import pick_device
 
@@ -33,6 +34,8 @@ class Model(ABC, Generic[Prediction]):
 
     task: ClassVar[str]
     labels: Sequence[str]
+    network: torch.nn.Module
+    precision: Precision = "float32"
 
     def predict(
         self, texts: Texts, *, explain: bool = False, text: str | None = None
@@ -57,11 +60,11 @@ class Model(ABC, Generic[Prediction]):
         self.to_file().write(path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _opened, (self.to_file(), str(self.device))
+        return _opened, (self.to_file(), str(self.device), self.precision)
 
     @property
-    @abstractmethod
-    def device(self) -> torch.device: ...
+    def device(self) -> torch.device:
+        return next(self.network.parameters()).device
 
     @abstractmethod
     def predict_chunk(self, texts: list[str], explain: bool) -> list[Prediction]:
@@ -86,17 +89,31 @@ class Model(ABC, Generic[Prediction]):
     def from_file(cls, saved: ModelFile, device: torch.device) -> Self: ...
 
 
-def load(path: FilePath, device: str | torch.device = "auto") -> Model[Any]:
-    """Open a model file. "auto" puts the model on the GPU where there is one."""
+def load(
+    path: FilePath, device: str | torch.device = "auto", *, precision: Precision = "float32"
+) -> Model[Any]:
+    """Open a model file, with its recurrent layers frozen in `precision`.
+
+    "auto" is the GPU where there is one, but the CPU for int8, which runs only there.
+    """
+    if precision not in PRECISIONS:
+        raise InputError(f"the precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+    if precision == "int8":
+        if device != "auto" and str(device).partition(":")[0] != "cpu":
+            raise InputError(f"int8 runs only on the CPU: on {device}, use bfloat16")
+        device = "cpu"
     saved = ModelFile.read(path)
     if saved.task not in TASKS:
         raise InputError(f"the file holds {saved.task!r}, not a {' or '.join(TASKS)} model", path)
-    return _opened(saved, device)
+    return _opened(saved, device, precision)
 
 
-def _opened(saved: ModelFile, device: str | torch.device) -> Model[Any]:
+def _opened(saved: ModelFile, device: str | torch.device, precision: Precision) -> Model[Any]:
     kind: type[Model[Any]] = getattr(import_module(f"pyopinion.{saved.task}"), TASKS[saved.task])
-    return kind.from_file(saved, pick_device(device))
+    model = kind.from_file(saved, pick_device(device))
+    freeze_in_place(model.network, precision)
+    model.precision = precision
+    return model
 
 
 def chunks(

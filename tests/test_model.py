@@ -81,3 +81,27 @@ def test_a_data_frame_trains_the_model_that_its_file_does(tmp_path):
     ratings.train(SAMPLE, out=tmp_path / "file", **options)
     assert (tmp_path / "frame").read_bytes() == (tmp_path / "file").read_bytes()
     assert model.evaluate(table, text="Said", label="Gave") == model.evaluate(SAMPLE)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
+def test_a_loaded_model_runs_frozen_and_saves_whole(path, precision, tmp_path):
+    model, exact = pyopinion.load(path, "cpu", precision=precision), pyopinion.load(path, "cpu")
+    assert f"frozen={precision}" in repr(model.network)
+    found, expected = (m.predict(TEXTS)[0].to_json() for m in (model, exact))
+    if model.task == "spans":
+        assert model.evaluate(exact.predict(TEXTS))["all"].exact.f1 == 1
+    else:
+        assert found["probabilities"] == pytest.approx(expected["probabilities"], abs=0.02)
+        assert (found == expected) == (precision == "float32")
+    again = pickle.loads(pickle.dumps(model))
+    assert (again.precision, again.predict(TEXTS)[0].to_json()) == (precision, found)
+    model.save(tmp_path / "model")
+    exact.save(tmp_path / "exact")
+    assert (tmp_path / "model").read_bytes() == (tmp_path / "exact").read_bytes()
+
+
+def test_precisions_that_cannot_run_are_refused(path):
+    with pytest.raises(pyopinion.InputError, match="one of float32, bfloat16, int8"):
+        pyopinion.load(path, precision="int4")
+    with pytest.raises(pyopinion.InputError, match="only on the CPU"):
+        pyopinion.load(path, "cuda", precision="int8")

@@ -9,13 +9,14 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from pyopinion.errors import InputError
 from pyopinion.io.atomic import text_file
 from pyopinion.io.files import STDIN
 
 if TYPE_CHECKING:
+    from pyopinion.model import Model
     from pyopinion.output.renderer import Result
     from pyopinion.training.run import Run
 
@@ -24,6 +25,23 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--device", default="auto", help="cpu, cuda, cuda:1... (default: the GPU if there is one)"
     )
+
+
+def add_loading(parser: argparse.ArgumentParser) -> None:
+    """The options that `model_from` reads, beside `model`."""
+    add_device(parser)
+    parser.add_argument(
+        "--precision",
+        choices=("float32", "bfloat16", "int8"),
+        default="float32",
+        help="of the recurrent layers: lower is faster (default: float32)",
+    )
+
+
+def model_from(args: argparse.Namespace) -> "Model[Any]":
+    from pyopinion.model import load
+
+    return load(args.model, args.device, precision=args.precision)
 
 
 def add_columns(parser: argparse.ArgumentParser, *, label: bool = True) -> None:

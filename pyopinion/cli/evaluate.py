@@ -31,14 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_json(parser)
     parser.add_argument("--errors", metavar="FILE", help="write the mistakes here, worst first")
     parser.add_argument("--format", choices=FORMATS, help="of --errors (default: by its name)")
-    arguments.add_device(parser)
+    arguments.add_loading(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from pyopinion.model import load
     from pyopinion.output.formats import write_records
 
-    model = load(args.model, args.device)
+    model = arguments.model_from(args)
     options = {name: value for name in _SELECTORS if (value := getattr(args, name)) is not None}
     if foreign := options.keys() - inspect.signature(model.evaluate).parameters.keys():
         raise InputError(f"--{min(foreign)} does not apply to a {model.task} model")

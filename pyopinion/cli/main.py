@@ -38,7 +38,7 @@ _COMMANDS = {
 # OpenMP's idle threads spin 300,000 times before they sleep, which starves any other job. These
 # commands time the layers, or run the user's code, and keep that default.
 _ALONE = ("bench", "demo", "run", "tune")
-_SPINS = "3000"
+_SPINS = "1000"  # at 3,000 two jobs took 1.75 times the CPU; at 0 a lone one lost a third
 _OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory|bad_alloc")  # torch's words
 
 

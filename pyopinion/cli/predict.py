@@ -29,19 +29,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     arguments.add_columns(parser, label=False)
     arguments.add_encoding(parser)
-    arguments.add_device(parser)
+    arguments.add_loading(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from pyopinion.cli.streaming import write_predictions
     from pyopinion.io.tables import open_table
-    from pyopinion.model import load
 
     form = arguments.output_format(args.out, args.format, FORMATS)
     # CSV's header needs every key of a JSON input, but a pipe's writer may be awaiting answers.
     keys_until = "wanted" if form != "csv" else "pause" if args.out is None else "end"
     with arguments.destination(args.out, form, [args.file, args.model]) as out:
-        model = load(args.model, args.device)
+        model = arguments.model_from(args)
         with open_table(
             args.file,
             {"text": args.text},

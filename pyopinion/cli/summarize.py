@@ -31,17 +31,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     arguments.add_columns(parser, label=False)
     arguments.add_encoding(parser)
-    arguments.add_device(parser)
+    arguments.add_loading(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from pyopinion.model import load
     from pyopinion.summary import summarize
     from pyopinion.summary.render import write_summary
 
     form = arguments.output_format(args.out, args.format, _FORMATS)
     options = {name: getattr(args, name) for name in ("by", "aspects", "top", "text", "encoding")}
     with arguments.destination(args.out, form, [args.file, args.model]) as out:
-        summary = summarize(load(args.model, args.device), args.file, quiet=False, **options)
+        summary = summarize(arguments.model_from(args), args.file, quiet=False, **options)
         name = "standard input" if args.file == STDIN else Path(args.file).name
         write_summary(summary, out, form, name)

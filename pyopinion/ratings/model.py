@@ -42,18 +42,15 @@ class RatingClassifier(Model[Rating]):
     """Made by `train` or `pyopinion.load`. Its weights must not change once it has predicted."""
 
     task = "ratings"
+    network: RatingNetwork
 
     def __init__(self, scorer: Scorer, vocabulary: Vocabulary, classes: Labels) -> None:
-        self.scorer = scorer
+        self.scorer, self.network = scorer, scorer.network
         self.vocabulary = vocabulary
         self.labels = classes.names
         self.classes = classes
         self._tokens_seen = 0
         self._projected: tuple[torch.Tensor, ...] | None = None
-
-    @property
-    def device(self) -> torch.device:
-        return self.scorer.bias.device
 
     def evaluate(
         self,
@@ -124,7 +121,7 @@ class RatingClassifier(Model[Rating]):
         # Projecting every word pays only after a few times as many tokens as there are words.
         self._tokens_seen += len(documents.ids)
         if self._projected is None and self._tokens_seen > 2 * len(self.vocabulary):
-            self._projected = self.scorer.network.project_vocabulary()
+            self._projected = self.network.project_vocabulary()
         probabilities = self.scorer(documents, self._projected)
         filled = documents.token_counts > 0
         rated = np.zeros(len(documents), bool)
@@ -141,7 +138,7 @@ class RatingClassifier(Model[Rating]):
         ngrams = self.scorer.ngrams
         settings = {
             "labels": list(self.labels),
-            "network": self.scorer.network.architecture,
+            "network": self.network.architecture,
             "ngram_bits": None if ngrams is None else ngrams.bits,
         }
         tensors = {**self.scorer.state_dict(), "vocabulary": self.vocabulary.to_tensor()}

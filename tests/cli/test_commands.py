@@ -275,3 +275,9 @@ def test_training_and_evaluation_take_an_encoding(run, task):
     assert "--encoding" in run(*train, fails=True)
     run(*train, "--encoding", "cp1251")
     assert "1" in run("evaluate", "model", "data", "--encoding", "cp1251")
+
+
+def test_predict_takes_a_precision(run):
+    written = run("predict", RATINGS, "reviews.csv", "--precision", "int8").splitlines()
+    expected = pyopinion.load(RATINGS, precision="int8").predict(TEXTS)
+    assert list(map(json.loads, written)) == [rating.to_json() for rating in expected]

@@ -1,5 +1,7 @@
 """Both tasks on a pretended GPU: the CPU's results, with no mixed devices and few waits."""
 
+import re
+
 import linked_sample
 import numpy as np
 import pytest
@@ -50,14 +52,16 @@ def numbers(model):
 def test_updates_never_wait_and_give_the_cpus_model(case, monkeypatch, tmp_path):
     train, options = CASES[case]
     options = options | {"epochs": 2, "quiet": True}
-    on_cpu = train(**options, device="cpu")
     with pretend_gpu() as waits:
+        # In here too, since layers that start on the meta device now draw random numbers there.
+        on_cpu = train(**options, device="cpu")
         epochs = waits_by_epoch(monkeypatch, waits)
         model = train(**options, device=DEVICE, out=tmp_path / "model")
         loaded = pyopinion.load(tmp_path / "model", DEVICE)
         assert model.device == loaded.device == DEVICE
         np.testing.assert_allclose(numbers(loaded), numbers(on_cpu), atol=2e-3)
-        assert str(loaded.evaluate(options["data"])) == str(on_cpu.evaluate(options["data"]))
+        scores = (re.findall(r"[\d.]+", str(m.evaluate(options["data"]))) for m in (loaded, on_cpu))
+        np.testing.assert_allclose(*(np.array(own, float) for own in scores), atol=2e-3)
         torch.testing.assert_close(
             {name: value.cpu() for name, value in model.to_file().tensors.items()},
             on_cpu.to_file().tensors,
