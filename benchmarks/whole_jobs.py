@@ -1,6 +1,6 @@
-"""Times `pyopinion predict` from the shell: on one sentence, or on a file and on ten copies of it.
+"""Times a command from the shell: on one sentence, or on a file and on ten copies of it.
 
-python benchmarks/whole_jobs.py MODEL [TEXTS.jsonl.gz]
+python benchmarks/whole_jobs.py MODEL [TEXTS.jsonl.gz] [--command summarize]
 """
 
 import argparse
@@ -30,14 +30,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("texts", type=Path, nargs="?", help="gzipped JSON lines")
+    parser.add_argument("--command", choices=("predict", "summarize"), default="predict")
     args = parser.parse_args()
-    predict = ("-m", "pyopinion", "predict", args.model)
+    command = ("-m", "pyopinion", args.command, args.model)
     with tempfile.TemporaryDirectory() as folder:
         if args.texts is None:
             sentence = Path(folder, "sentence.txt")
             sentence.write_text("The committee fiercely criticised the plan.\n")
             rounds = [
-                (measure("-c", "import torch")[0], measure(*predict, sentence)[0])
+                (measure("-c", "import torch")[0], measure(*command, sentence)[0])
                 for _ in range(START_UP_ROUNDS)
             ]
             torch, ours = map(statistics.median, zip(*rounds, strict=True))
@@ -49,7 +50,7 @@ def main() -> None:
                 for _ in range(copies):
                     with gzip.open(args.texts) as lines:
                         file.writelines(lines)
-            seconds, megabytes = measure(*predict, path)
+            seconds, megabytes = measure(*command, path)
             print(
                 f"{copies:2} x {args.texts.name}: {seconds:.1f} s, {megabytes:.0f} MB", flush=True
             )

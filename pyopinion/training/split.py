@@ -69,5 +69,7 @@ def _runs(
                 break
             taken += take(group, quota - taken)
     if not label_counts[held].any():  # such a dev set could not tell one epoch from another
-        any(take(group, size) for group in random.permutation(np.flatnonzero(label_counts)))
+        for group in random.permutation(np.flatnonzero(label_counts)):
+            if take(group, size):
+                break
     return held[group_of]

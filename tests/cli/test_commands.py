@@ -209,7 +209,9 @@ def test_a_json_file_is_json(run, model):
 def test_a_killed_command_leaves_nothing_behind(tmp_path):
     command = [*COMMAND, "predict", RATINGS, "--out", tmp_path / "out.csv"]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
-        while not list(tmp_path.glob("*/out.csv")):
+        process.stdin.write(b"Fine.\n")
+        process.stdin.flush()
+        while not any(path.stat().st_size for path in tmp_path.glob("*/out.csv")):
             assert process.poll() is None
             time.sleep(0.05)
         process.terminate()
