@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pyopinion import nn
     from pyopinion.errors import InputError, TrainingError
-    from pyopinion.loading import load
+    from pyopinion.model import load
     from pyopinion.nn.conversion import accelerate, restore
     from pyopinion.nn.explanation import explain
     from pyopinion.nn.frozen import freeze
+    from pyopinion.nn.patching import patch_torch
+    from pyopinion.summary import summarize
     from pyopinion.training.run import Run
 
 __all__ = [
@@ -21,7 +23,9 @@ __all__ = [
     "freeze",
     "load",
     "nn",
+    "patch_torch",
     "restore",
+    "summarize",
 ]
 
 # Imported on first use, so that `pyopinion --help` does not wait for torch.
@@ -32,8 +36,10 @@ _HOMES = {
     "accelerate": "pyopinion.nn.conversion",
     "explain": "pyopinion.nn.explanation",
     "freeze": "pyopinion.nn.frozen",
-    "load": "pyopinion.loading",
+    "load": "pyopinion.model",
+    "patch_torch": "pyopinion.nn.patching",
     "restore": "pyopinion.nn.conversion",
+    "summarize": "pyopinion.summary",
 }
 
 

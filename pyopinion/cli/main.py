@@ -33,11 +33,12 @@ _COMMANDS = {
     "crossval": "cross-validate a tagger, or compare two such runs",
     "check": "show this install's kernels, and test them against the reference",
     "bench": "time the layers beside torch's",
+    "run": "run a Python program with these kernels behind torch's recurrent layers",
 }
 
 # OpenMP's idle threads spin 300,000 times before they sleep, which starves any other job. These
-# commands time the layers, or run the user's code, and keep that default.
-_ALONE = ("bench", "demo", "run", "tune")
+# commands time the layers and keep that default.
+_ALONE = ("bench", "demo", "tune")
 _SPINS = "1000"  # at 3,000 two jobs took 1.75 times the CPU; at 0 a lone one lost a third
 _OUT_OF_MEMORY = re.compile("can't allocate memory|out of memory|bad_alloc")  # torch's words
 
@@ -64,9 +65,11 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
-    words = sys.argv[1:] if argv is None else argv
+    words = sys.argv[1:] if argv is None else list(argv)
     parser = _parser(words)
     args = parser.parse_args(words)
+    if words[:1] == ["run"]:  # the program's signals, warnings and errors stay its own
+        return args.run(args) or 0
     try:
         status = 0
         if args.version:

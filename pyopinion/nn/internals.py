@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -51,6 +51,16 @@ def constant_when_compiled(function: Function) -> Function:
     """torch.compiler.assume_constant_result, without the second that importing Dynamo takes."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+def hidden_from_dynamo(function: Function) -> Function:
+    """torch.compiler.disable, without its import or its cost in each call."""
+    with suppress(AttributeError):
+        frames = torch._C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+        return function
+    return cast(Function, torch.compiler.disable(function))
 
 
 def holds(condition: bool) -> bool:

@@ -16,6 +16,7 @@ from layers import (
     torch_cells,
     with_gradients,
 )
+from mistakes import MISTAKES
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
 import pyopinion
@@ -177,26 +178,6 @@ def test_same_exception_for_a_bad_constructor(name, options):
     options = {"input_size": 3, "hidden_size": 4, **options}
     expected = raised_by(lambda: getattr(torch.nn, name)(**options))
     assert raised_by(lambda: getattr(nn, name)(**options)) is expected
-
-
-def changed_state(layer, change):
-    state = make_state(layer, 4)
-    return tuple(map(change, state)) if layer.mode == "LSTM" else change(state)
-
-
-MISTAKES = {
-    "four dimensions": lambda layer, input: (input[None],),
-    "one dimension": lambda layer, input: (input[0, 0],),
-    "wrong features": lambda layer, input: (input[..., :2],),
-    "wrong dtype": lambda layer, input: (input.float(),),
-    "integers": lambda layer, input: (input.long(),),
-    "no steps": lambda layer, input: (input[:0],),
-    "state's batch": lambda layer, input: (input, make_state(layer, 3)),
-    "state's layers": lambda layer, input: (input, changed_state(layer, lambda s: s[:2])),
-    "state's dtype": lambda layer, input: (input, changed_state(layer, torch.Tensor.float)),
-    "unbatched state": lambda layer, input: (input, make_state(layer)),
-    "batched state": lambda layer, input: (input[:, 0], make_state(layer, 1)),
-}
 
 
 @torch_cells

@@ -35,13 +35,6 @@ def kernels(request):
             yield "cpu"
 
 
-@pytest.fixture
-def set_threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
-
 def assert_parity(layer, call):
     errors = call_errors(layer, layer.with_mask(call))
     limit = TOLERANCES[call.input.dtype]

@@ -1,3 +1,0 @@
-from pyopinion.model import load
-
-__all__ = ["load"]

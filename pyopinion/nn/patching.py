@@ -1,0 +1,211 @@
+"""Puts our kernels behind torch's own recurrent operators, for the whole process."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pyopinion.nn import forms, internals, route, steps
+from pyopinion.nn.backends import fused
+from pyopinion.nn.call import Call
+from pyopinion.nn.cells import CELL_BY_NAME
+from pyopinion.nn.validation import Sizes
+
+
+class Sighting(NamedTuple):
+    """One call of one of torch's operators."""
+
+    operator: str
+    w_hh: Tensor  # the first layer's
+    obstacle: str | None  # why torch's kernel ran it, if it did
+    seconds: float
+    call: Callable[[], Call]  # describes it
+
+
+Watcher = Callable[[Sighting], None]
+UNPATCHED = "it is torch's own; convert it with pyopinion.accelerate, or call pyopinion.patch_torch"
+
+STEP_OBSTACLE = "our cells take plain float32 and float64 CPU tensors, outside autocast and tracers"
+
+_patches: list["Patch"] = []
+_watchers: list[Watcher] = []
+_library: torch.library.Library | None = None
+_lock = threading.Lock()
+
+
+class Patch:
+    """Lasts until `undo`, or the end of its `with` block. Patches nest."""
+
+    def undo(self) -> None:
+        if self in _patches:
+            _patches.remove(self)
+            _update()
+
+    def __enter__(self) -> "Patch":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.undo()
+
+
+def patch_torch() -> Patch:
+    """From now on, torch's recurrent layers and cells run on our kernels where those win."""
+    patch = Patch()
+    _patches.append(patch)
+    _update()
+    return patch
+
+
+def is_patched() -> bool:
+    return bool(_patches)
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    """Reports every call of the operators, patched or not."""
+    _watchers.append(watcher)
+    _update()
+    try:
+        yield
+    finally:
+        _watchers.remove(watcher)
+        _update()
+
+
+def _update() -> None:
+    global _library
+    with _lock:
+        if not (_patches or _watchers):
+            _library = None  # which unregisters its kernels
+        elif _library is None:
+            _library = torch.library.Library("aten", "IMPL")
+            for name, cell in CELL_BY_NAME.items():
+                if cell.twin is not None:
+                    _register(_library, name, cell.twin.mode.lower())
+
+
+def _register(library: torch.library.Library, cell: str, operator: str) -> None:
+    forms_of_call = {
+        f"{operator}.input": (_run_dense, _describe_dense),
+        f"{operator}.data": (_run_packed, _describe_packed),
+        f"{operator}_cell": (_run_step, _describe_step),
+    }
+    for name, (run, describe) in forms_of_call.items():
+        torchs = torch.library.get_kernel(f"aten::{name}", "CPU")  # one function for every device
+        kernel = _kernel(name, cell, run, describe, torchs.call_boxed)
+        # Inference mode skips the autograd keys. On a GPU, torch's step is one fused kernel too.
+        for device in ("CPU",) if run is _run_step else ("CPU", "CUDA"):
+            for key in (device, f"Autograd{device}"):
+                library.impl(name, kernel, key, with_keyset=True)
+
+
+def _kernel(
+    name: str,
+    cell: str,
+    run: Callable[..., Any],
+    describe: Callable[..., Call],
+    torchs: Callable[..., Any],
+) -> Callable[..., Any]:
+    def kernel(keys: Any, *arguments: Any) -> Any:
+        started = now(arguments[0]) if _watchers else 0.0
+        results = obstacle = run(cell, *arguments) if _patches else UNPATCHED
+        if type(obstacle) is str:
+            results = torchs(keys, *arguments)
+        else:
+            obstacle = None
+        if _watchers and not internals.is_traced():
+            seconds = now(arguments[0]) - started
+            w_hh = arguments[3] if run is _run_step else arguments[2 + (run is _run_packed)][1]
+            sighting = Sighting(name, w_hh, obstacle, seconds, lambda: describe(cell, *arguments))
+            for watcher in _watchers:
+                watcher(sighting)
+        return results
+
+    return internals.hidden_from_dynamo(kernel)
+
+
+def now(tensor: Tensor) -> float:
+    """Seconds, once the tensor's device has caught up."""
+    if tensor.is_cuda and not torch.cuda.is_current_stream_capturing():
+        torch.cuda.synchronize(tensor.device)
+    return time.perf_counter()
+
+
+# Each `_run` function takes its operator's arguments. It returns the results or, if torch's kernel
+# must run, the reason. That includes bad calls, which so get torch's own errors.
+
+
+def _describe_stack(
+    cell: str,
+    input: Tensor,
+    batch_sizes: Tensor | None,
+    hx: Any,
+    weights: Sequence[Tensor],
+    bias: bool,
+    layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+) -> Call:
+    directions = 1 + bidirectional
+    w_hr: Sequence[Tensor] = ()
+    if len(weights) != layers * directions * (4 if bias else 2):
+        weights, w_hr = forms.split_w_hr(weights, bias)
+    h0, c0 = forms.as_states(cell, hx, 3)
+    call = Call(input, weights, h0, c0, None, batch_sizes, None, cell, directions, bias, False)
+    if w_hr or (train and dropout):
+        call = call._replace(w_hr=w_hr, dropout=dropout if train and layers > 1 else 0.0)
+    return call
+
+
+def _describe_dense(cell: str, input: Tensor, *rest: Any) -> Call:
+    *options, batch_first = rest
+    return _describe_stack(cell, input.transpose(0, 1) if batch_first else input, None, *options)
+
+
+_describe_packed = _describe_stack
+
+
+def _describe_step(cell: str, input: Tensor, hx: Any, *weights: Tensor) -> Call:
+    return steps.describe_step(cell, weights, input, hx)
+
+
+def _run_stack(describe: Callable[..., Call], cell: str, *arguments: Any) -> Any:
+    if internals.is_traced() or internals.is_transformed():
+        return "a tracer or torch.func must see torch's operator"
+    if internals.any_autocast():
+        return "autocast would give other dtypes; pyopinion.accelerate accepts that"
+    try:
+        call = describe(cell, *arguments)
+        if call.rows() == 0 or not internals.are_plain(call.differentiable()):
+            return "the input is empty, or a tensor subclass"
+        size, hidden = call.w_hr[0].shape if call.w_hr else (0, call.hidden())
+        sizes = Sizes(call.input.shape[-1], hidden, size)
+        if fused.takes_unchecked(call):
+            outputs = fused.run_directly(call)
+        elif (chosen := route.choose(call, sizes)).reason is None:
+            outputs = route.follow(chosen)
+        else:
+            return chosen.reason
+    except (TypeError, ValueError, RuntimeError, IndexError) as error:
+        return f"our kernels refuse it ({error})"
+    return outputs[:2] if outputs[2] is None else outputs
+
+
+def _run_dense(cell: str, *arguments: Any) -> Any:
+    results = _run_stack(_describe_dense, cell, *arguments)
+    batch_first = arguments[-1] and type(results) is not str
+    return (results[0].transpose(0, 1), *results[1:]) if batch_first else results
+
+
+def _run_packed(cell: str, *arguments: Any) -> Any:
+    return _run_stack(_describe_packed, cell, *arguments)
+
+
+def _run_step(cell: str, input: Tensor, hx: Any, *weights: Tensor) -> Any:
+    state = steps.try_step(cell, weights, input, tuple(hx) if type(hx) is list else hx)
+    return STEP_OBSTACLE if state is None else state
