@@ -1,27 +1,32 @@
 #!/usr/bin/env bash
-# Builds, checks and times the CUDA kernels, offline and within eight minutes.
+# Builds, checks and times the CUDA kernels, offline and within ten minutes.
 #
 #   benchmarks/gpu.sh [--rehearse] [STAGE...]
 #
-# The stages are build, test, memcheck, racecheck, race, thresholds and compiled; the default is all.
-# Logs and JSON go to $OUT, or to build/gpu. With --rehearse, tiny cases run on the CPU under the
-# host harness, which tries out this script and measures nothing.
-set -u
+# The default is every stage below. One log and four JSON files go to $OUT, or to build/gpu. With
+# --rehearse, tiny cases run on the CPU under the host harness, which tries out this script and
+# measures nothing.
+set -uo pipefail
 cd "$(dirname "$0")/.."
 out=${OUT:-build/gpu}
 if [ -x .venv/bin/python ]; then python=${PYTHON:-.venv/bin/python}; else python=${PYTHON:-python3}; fi
 export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
 
 # A stage may use its own seconds and those that earlier stages left over.
-stages=(build test memcheck racecheck race thresholds compiled)
-declare -A seconds=([build]=70 [test]=70 [memcheck]=35 [racecheck]=35 [race]=140 [thresholds]=35 [compiled]=80)
+stages=(build check test modules tasks memcheck racecheck tune bench race compiled threads)
+declare -A seconds=([build]=80 [check]=10 [test]=60 [modules]=50 [tasks]=30 [memcheck]=25 [racecheck]=25
+  [tune]=70 [bench]=10 [race]=110 [compiled]=60 [threads]=50)
 
 target=gpu
 timing=("$python" benchmarks/cuda/race.py --out "$out")
+pyopinion=("$python" -m pyopinion)
+modules=(-k "cuda and not native_build" tests/nn)
 if [ "${1:-}" = --rehearse ]; then
   shift
   target=emulated
   timing+=(--rehearse)
+  pyopinion=("$python" -m gpu_owner)
+  modules=(tests/gpu_paths/test_modules.py)
   PYTHONPATH+=:$PWD/tests
 fi
 for stage in "$@"; do
@@ -36,8 +41,16 @@ limited() {
   if [ -z "$deadline" ]; then "$@"; else timeout --kill-after 3 $((deadline > SECONDS ? deadline - SECONDS : 1)) "$@"; fi
 }
 
-# Without tests/conftest.py, which needs hypothesis.
-pytest=("$python" -m pytest -q --confcutdir tests/cuda)
+pytest=("$python" -m pytest -q -p no:cacheprovider)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# With no word vectors, and so with no need of gensim.
+train_and_predict() {
+  limited "${pyopinion[@]}" train "$1" pyopinion/"$1"/sample.* --device cuda --epochs 1 --out "$scratch/$1" "${@:2}" &&
+    limited "${pyopinion[@]}" predict "$scratch/$1" --device cuda --explain <<<"We loved it. Critics called it a terrible mistake."
+}
+
 
 sanitize() {
   local tool=(compute-sanitizer --tool "$1" --error-exitcode 1 --report-api-errors no --kernel-name kns=pyopinion)
@@ -50,31 +63,39 @@ sanitize() {
 run() {
   case $1 in
     build) limited "$python" setup.py build_ext --inplace ;;
+    check) limited "${pyopinion[@]}" check | tee "$scratch/check" && grep -q "^cuda " "$scratch/check" ;;
     test)
       [ $target != gpu ] || "$python" -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no GPU")' || return
       limited "${pytest[@]}" tests/cuda -k "$target or test_build" ;;
+    modules) limited "${pytest[@]}" "${modules[@]}" ;;
+    tasks) train_and_predict spans --hidden 16 && train_and_predict ratings ;;
+    # The table stays in the user's cache, where later stages find it; its copy is the one to ship.
+    tune) limited "${pyopinion[@]}" tune --copy "$out/table.json" ;;
+    bench) limited "${pyopinion[@]}" bench --quick --device cuda ;;
     memcheck | racecheck) sanitize "$1" ;;
     *) rm -f "$out/$1.json"; limited "${timing[@]}" "$1" ;;
   esac
 }
 
 mkdir -p "$out"
+: >"$out/gpu.log"
 outcomes=() status=0
 for stage in "${stages[@]}"; do
   [ -z "$deadline" ] || deadline=$((deadline + seconds[$stage]))
   echo "== $stage"
   started=$SECONDS
-  run "$stage" >"$out/$stage.log" 2>&1
+  run "$stage" >"$scratch/log" 2>&1
   case $? in
     0) outcome=passed ;;
     124 | 137) outcome="OUT OF TIME (run alone, it has no limit)" status=1 ;;
     *) outcome=FAILED status=1 ;;
   esac
-  [ "$outcome" = passed ] || tail -n 15 "$out/$stage.log"
+  { echo "== $stage"; cat "$scratch/log"; } >>"$out/gpu.log"
+  [ "$outcome" = passed ] || tail -n 15 "$scratch/log"
   outcomes+=("$(printf '%-11s%4d s  %s' "$stage" $((SECONDS - started)) "$outcome")")
 done
 
 echo
 "${timing[@]}" table || status=1
-printf '%s\n' "" "${outcomes[@]}" "Logs and JSON are in $out"
+printf '%s\n' "" "${outcomes[@]}" "The log and JSON are in $out"
 exit $status

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], help="default: the GPU, if any")
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> int:
     import torch
 
     from pyopinion.diagnostics.cases import CASES, QUICK_CASES
@@ -29,4 +29,4 @@ def run(args: argparse.Namespace) -> None:
     if args.device == "cuda" and not torch.cuda.is_available():
         raise InputError("--device cuda was given, but torch sees no GPU")
     device = args.device or ("cuda" if torch.cuda.is_available() else "cpu")
-    print_bench(QUICK_CASES if args.quick else CASES, device)
+    return 0 if print_bench(QUICK_CASES if args.quick else CASES, device) else 1

@@ -2,7 +2,8 @@
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -12,7 +13,7 @@ from pyopinion.diagnostics.contenders import OURS, Contender
 from pyopinion.diagnostics.parity import relative_error
 from pyopinion.nn.extension import native
 
-# Loose enough for tf32 on one side and for a ReLU that lands on the other side of zero.
+# Loose enough for a ReLU that lands on the other side of zero.
 _AGREEMENT = {torch.float64: 1e-8, torch.float32: 2e-2, torch.float16: 5e-2, torch.bfloat16: 2e-1}
 
 
@@ -41,16 +42,17 @@ def race(
 ) -> Race:
     """The first contender is ours. Each is timed for about `seconds`; the median block counts."""
     entrants = [contender for contender in contenders if contender.leaves or not training]
-    expected = _answer(entrants[0], training)
     right, wrong = [], []
-    for contender in entrants:
-        narrow = contender.precision != "float32"
-        tolerance = _AGREEMENT[torch.bfloat16 if narrow else problem.input.dtype]
-        errors = map(relative_error, _answer(contender, training), expected)
-        if all(error <= tolerance for error in errors):
-            right.append(contender)
-        else:
-            wrong.append(contender.name)
+    with allowing_tf32(products=False, cudnn=False):  # it moves a ReLU's gradients by 4%
+        expected = _answer(entrants[0], training)
+        for contender in entrants:
+            narrow = contender.precision != "float32"
+            tolerance = _AGREEMENT[torch.bfloat16 if narrow else problem.input.dtype]
+            errors = map(relative_error, _answer(contender, training), expected)
+            if all(error <= tolerance for error in errors):
+                right.append(contender)
+            else:
+                wrong.append(contender.name)
     if len(right) < 2:
         raise RuntimeError(f"{problem.case}: no peer gives pyopinion's answer")
 
@@ -63,6 +65,17 @@ def race(
     # The first round warms up: TorchScript optimises after its first calls.
     medians = {name: statistics.median(times[1:]) for name, times in blocks.items()}
     return Race(problem.case, training, medians, wrong)
+
+
+@contextmanager
+def allowing_tf32(products: bool, cudnn: bool) -> Iterator[None]:
+    matmul = torch.backends.cuda.matmul
+    before = matmul.allow_tf32, torch.backends.cudnn.allow_tf32
+    matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = products, cudnn
+    try:
+        yield
+    finally:
+        matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = before
 
 
 def _answer(contender: Contender, training: bool) -> list[torch.Tensor]:

@@ -3,16 +3,19 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
+from itertools import product
 
 import torch
+from torch.nn.utils.rnn import pack_padded_sequence
 
 from pyopinion import nn
-from pyopinion.diagnostics.cases import Case, make_problem
+from pyopinion.diagnostics.cases import Case, Problem, make_problem
 from pyopinion.diagnostics.contenders import OURS, ours, torch_peers
 from pyopinion.diagnostics.parity import TOLERANCES, worst_error
 from pyopinion.diagnostics.race import Race, race
 from pyopinion.nn import route
 from pyopinion.nn.backends import cuda, fused
+from pyopinion.nn.call import Call
 from pyopinion.nn.extension import native
 
 
@@ -63,25 +66,47 @@ def _print_parity(kernels: str, device: str, dtype: torch.dtype) -> bool:
     return passed
 
 
-def print_bench(cases: Sequence[Case], device: str) -> None:
+def print_bench(cases: Sequence[Case], device: str) -> bool:
+    """Whether every row could be timed."""
     where = f"{native.instruction_set()}, {torch.get_num_threads()} thread(s)"
     if device == "cuda":
         where = torch.cuda.get_device_name()
     print(f"Milliseconds a call, float32, on {where}")
     print(f"{'layer, batch x steps':42}{'':10}{OURS:>10}{'peer':>10}{'ratio':>8}  fastest peer")
-    for case in cases:
-        problem = make_problem(case, device)
-        contenders = [ours(problem), *torch_peers(problem)]
-        lengths = None if case.form == "dense" else problem.lengths
-        call = problem.layer.describe_call(problem.input, None, lengths)
-        is_ours = route.choose(call, problem.layer.declared_sizes()).backend is fused
-        for training in (True, False):
-            line = format_race(race(problem, contenders, training))
-            print(line if is_ours else f"{line} (both sides run torch's kernels)", flush=True)
+    passed = True
+    for case, training in product(cases, (True, False)):
+        try:
+            line = _bench_row(case, device, training)
+        except RuntimeError as error:  # a wrong answer, or too little memory
+            cause = str(error).partition("\n")[0].removeprefix(f"{case}: ")
+            line, passed = f"{case!s:41} {_mode(training):10}FAILED: {cause}", False
+        print(line, flush=True)
+    return passed
+
+
+def _bench_row(case: Case, device: str, training: bool) -> str:
+    problem = make_problem(case, device)
+    line = format_race(race(problem, [ours(problem), *torch_peers(problem)], training))
+    return line if runs_on_our_kernels(problem) else f"{line} (both sides run torch's kernels)"
+
+
+def runs_on_our_kernels(problem: Problem) -> bool:
+    return route.choose(call_of(problem), problem.layer.declared_sizes()).backend is fused
+
+
+def call_of(problem: Problem) -> Call:
+    input, lengths, form = problem.input, problem.lengths, problem.case.form
+    if form == "packed":
+        packed = pack_padded_sequence(input, lengths, enforce_sorted=False)
+        return problem.layer.describe_call(packed, None, None)
+    return problem.layer.describe_call(input, None, lengths if form == "lengths" else None)
+
+
+def _mode(training: bool) -> str:
+    return "training" if training else "inference"
 
 
 def format_race(result: Race) -> str:
     ours_ms, peer_ms = (result.seconds[name] * 1e3 for name in (OURS, result.best_peer))
-    mode = "training" if result.training else "inference"
     figures = f"{ours_ms:10.3f}{peer_ms:10.3f}{result.speedup:7.1f}x"
-    return f"{result.case!s:41} {mode:10}{figures}  {result.best_peer}"
+    return f"{result.case!s:41} {_mode(result.training):10}{figures}  {result.best_peer}"
