@@ -9,7 +9,7 @@ native = $(shell find $(1) -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name
 sources := pyproject.toml setup.py CMakeLists.txt $(wildcard csrc/*/build.cmake) cuda/build.cmake \
 	$(call native,csrc cuda)
 
-.PHONY: demo test lint benchmark-tools
+.PHONY: demo test lint benchmark-tools zoo
 
 demo: $(VENV)/built
 	$(bin)/pyopinion demo
@@ -27,6 +27,13 @@ lint: $(VENV)/built-for-tests
 benchmark-tools: $(VENV)/built
 	$(install) --no-build-isolation --editable '.[benchmark]'
 	$(install) --no-deps openvino
+
+# Other people's packages get an environment of their own.
+zoo:
+	$(MAKE) VENV=.venv-zoo TORCH=torch==2.14.1 .venv-zoo/built
+	.venv-zoo/bin/pip install --quiet --requirement benchmarks/zoo/requirements.txt
+	.venv-zoo/bin/pip install --quiet --no-deps resemblyzer
+	.venv-zoo/bin/python benchmarks/zoo/race.py
 
 $(VENV)/ready:
 	$(PYTHON) -m venv $(VENV)

@@ -31,7 +31,7 @@ def explain(model: Module, *inputs: Any, **options: Any) -> str:
         is_subclass = type(model).__module__ != RNNBase.__module__
         if not is_subclass:
             return f"{_TORCHS}: {patching.UNPATCHED}"
-    return _Survey(model).run(inputs, options)
+    return str(Survey(model, partial(model, *inputs, **options)))
 
 
 def _of_our_module(module: Any, input: Any, hx: Any = None, **options: Any) -> str:
@@ -64,27 +64,24 @@ def _of_call(module: Any, call: Call) -> str:
     return backend.describe(call) + (f": {reason}" if reason else "")
 
 
-class _Survey:
+class Survey:
     """Times the recurrent calls of one run. Ours are seen in their methods, and all others in
     torch's operators, where their weights tell whose they are."""
 
-    def __init__(self, model: Module) -> None:
-        self._model = model
+    def __init__(self, model: Module, run: Callable[[], object]) -> None:
         self._names = {module: name or "(the model)" for name, module in model.named_modules()}
-        self._seconds: defaultdict[str, float] = defaultdict(float)
-        self._kernels: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self.kernels: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._inside = False  # in one of our methods, which may hand its call to torch
         self._own_seconds = 0.0
-
-    def run(self, inputs: tuple[Any, ...], options: dict[str, Any]) -> str:
         with ExitStack() as stack:
             stack.enter_context(patching.watching(self._see_operator))
             stack.enter_context(self._seeing(FusedLayer, "forward", _of_our_module))
             stack.enter_context(self._seeing(FusedCell, "forward", _of_our_module))
             stack.enter_context(self._seeing(Recurrent, "concatenated", _of_concatenated))
             started = _now()
-            self._model(*inputs, **options)
-            return self._report(_now() - started - self._own_seconds)
+            run()
+            self._total = _now() - started - self._own_seconds
 
     @contextmanager
     def _seeing(self, owner: type, name: str, describe: Callable[..., str]) -> Iterator[None]:
@@ -127,20 +124,21 @@ class _Survey:
 
     def _add(self, name: str, seconds: float, describe: Callable[[], str]) -> None:
         started = _now()
-        self._seconds[name] += seconds
-        self._kernels[name][describe()] += 1
+        self.seconds[name] += seconds
+        self.kernels[name][describe()] += 1
         self._own_seconds += _now() - started
 
-    def _report(self, total: float) -> str:
-        share = sum(self._seconds.values()) / total
+    def __str__(self) -> str:
+        total = self._total
+        share = sum(self.seconds.values()) / total
         lines = [f"Recurrent layers took {share:.0%} of {total * 1e3:.3g} ms."]
-        for name, seconds in sorted(self._seconds.items(), key=lambda item: -item[1]):
-            kernels = self._kernels[name]
+        for name, seconds in sorted(self.seconds.items(), key=lambda item: -item[1]):
+            kernels = self.kernels[name]
             lines.append(f"{seconds / total:4.0%}  {name}, {kernels.total()} call(s)")
             lines += [f"        {kernel}" for kernel, _ in kernels.most_common()]
         for module, name in self._names.items():
-            if isinstance(module, RNNBase | RNNCellBase) and name not in self._seconds:
-                lines.append(f"   -  {name}, not called")
+            if isinstance(module, RNNBase | RNNCellBase) and name not in self.seconds:
+                lines.append(f"   -  {name}, not called, or written out in plain torch")
         if len(lines) == 1:
             return (
                 "No recurrent layer ran. A loop written out in plain torch, or a quantised layer, "
