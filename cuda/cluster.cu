@@ -42,7 +42,7 @@ class Cluster {
   static constexpr int kCommonBytes = kVectorsBytes + (kBackward ? 2 : 1) * kPartialBytes;
 
  public:
-  using Thread = Walk<Pass, Storage<ElementOf<Operand>, 1>, 1, kWarps>;
+  using Thread = Walk<Pass, Storage<ElementOf<Operand>, 1>, 1, 1, kWarps>;
   using Values = typename Thread::Values;
   // Four gates at the full width are 32 quads, and the step takes up to 95 registers more.
   using Weights = HeldWeights<Product::kQuads, 40>;
@@ -171,8 +171,8 @@ PYOPINION_KERNEL((Cluster<Pass, Operand, kWidth>::kWarps * kWarp), 1)
 cluster_scan(const Scan scan) {
   using Block = Cluster<Pass, Operand, kWidth>;
   const int lane = thread_index() % kWarp, cluster = block_index() / Block::blocks_for(scan.hidden);
-  const int first_slot = cluster / scan.directions * scan.tile,
-            left = scan.slots.batch - first_slot;
+  const int first_slot = cluster / scan.directions * scan.tile;
+  const int left = scan.slots.batch - first_slot;
   const int sequences = left < scan.tile ? left : scan.tile;
   const int steps = length_of(scan.slots, first_slot);
   Share share;

@@ -20,7 +20,8 @@ template <class Block>
 struct Resident {
   using Pass = typename Block::Pass;
   static constexpr int kMostWarps = ceil_div(Block::kWidth, Block::kUnitsPerWarp);
-  using Thread = Walk<Pass, typename Block::Elements, Block::kOwned, kMostWarps, Block::kTile == 1>;
+  using Thread = Walk<Pass, typename Block::Elements, Block::kOwned, Block::kTile / Block::kOwned,
+                      kMostWarps, Block::kTile == 1>;
   using Weights = HeldWeights<Block::Product::kQuads, Block::kRegisterQuads>;
   using Tile = Vectors<typename Block::Operand, Pass::kTerms * Block::kWidth, Block::kTile>;
   static constexpr int kFittingBlocks = 65536 / (kMostWarps * kWarp * Block::kRegisters);

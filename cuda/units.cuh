@@ -230,7 +230,7 @@ struct Units {
   // A reset comes after the product, which is linear, so no kernel need know of it.
   PYOPINION_DEVICE Outputs forward(const Context& context, const Inputs& inputs,
                                    const Values (&sums)[kGates]) {
-    Outputs outputs;
+    Outputs outputs{};
     outputs.recurrent[0] = inputs.reset ? Values{} : seen;
 #pragma unroll
     for (int part = 0; part < kStates; ++part) state[part] = inputs.reset ? Values{} : state[part];
@@ -255,7 +255,7 @@ struct Units {
   }
 
   PYOPINION_DEVICE Outputs backward(const Inputs& inputs) {
-    Outputs outputs;
+    Outputs outputs{};
 #pragma unroll
     for (int unit = 0; unit < Elements::kUnits; ++unit) {
       Value dx[kGates], dr[kGates], own[kStates], kept[kSaved];

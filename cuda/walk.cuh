@@ -1,22 +1,30 @@
 // A thread's way through a scan that runs in one launch: all that it does but the product.
 #pragma once
 
+#include <cstddef>
+
 #include "cuda/units.cuh"
 
 namespace pyopinion::cuda {
 
-// A thread's own queue of coming steps' inputs, in shared memory. A step is shorter than a trip to
-// device memory, so several are in flight, and none of them holds a register.
-template <class Pass, class Elements, int kOwned, int kMostWarps>
+// A warp's queue of coming steps' inputs, in shared memory. A step is shorter than a trip to device
+// memory, so several are in flight, and none of them holds a register. Each thread fetches its own
+// values. Lanes kLanes apart have the same sequences, whose rows and resets the first of them
+// brings.
+template <class Pass, class Elements, int kOwned, int kLanes, int kMostWarps>
 class InputQueue {
   using Own = Units<Pass, Elements>;
+  struct Mark {
+    uint32_t row, reset;
+  };
   static constexpr int kInputBytes = Pass::kRows * Elements::kSlotBytes;
-  static constexpr int kValueBytes = kInputBytes + Pass::kSavedInputs * Own::Exact::kSlotBytes;
-  static constexpr int kStepBytes = kValueBytes + 8;  // and a word each for the reset and the row
-  static constexpr int kStageBytes = kOwned * kStepBytes * kWarp;
+  static constexpr int kStepBytes = kInputBytes + Pass::kSavedInputs * Own::Exact::kSlotBytes;
+  static constexpr int kValueBytes = kOwned * kStepBytes * kWarp;
+  static constexpr int kStageBytes =
+      kValueBytes + ceil_div(kOwned * kLanes * sizeof(Mark), kQuadBytes) * kQuadBytes;
   // 32 KB a block leaves room for several blocks, or for weights. A trip takes about 800 cycles,
   // which is two of the slower steps and seven of the fastest.
-  static constexpr int kFitting = 32 * 1024 / kMostWarps / kStageBytes;
+  static constexpr int kFitting = 32 * 1024 / kMostWarps / kValueBytes;
   static constexpr int kStages = kFitting < 3 ? 3 : kFitting > 8 ? 8 : kFitting;
 
  public:
@@ -26,18 +34,19 @@ class InputQueue {
 
   PYOPINION_DEVICE InputQueue(char* shared, int lane) : shared_(shared), lane_(lane) {
 #pragma unroll
-    for (int at = 0; at < kStages * kOwned; ++at) {
-      write(reset_slot(at / kOwned * kStageBytes, at % kOwned), 0);  // for a scan that has none
+    for (int at = 0; at < kStages * kOwned; ++at) {  // a scan may have no resets to fetch
+      if (lane < kLanes) write(mark(at / kOwned * kStageBytes, at % kOwned), Words<2>{});
     }
   }
 
   PYOPINION_DEVICE void fetch(const typename Own::Context& context, const int32_t* resets,
                               bool wanted, int owned, uint32_t row) {
     context.for_each_input(row, [&](auto as, int input, const char* address) {
-      as.fetch(wanted, slot(back_, owned, before(input), as.kSlotBytes), address);
+      as.fetch(wanted, slot(back_, owned, input, as.kSlotBytes), address);
     });
-    copy_async_if<4>(wanted && resets, reset_slot(back_, owned), resets + row);
-    write(row_slot(back_, owned), row);
+    char* const own = mark(back_, owned);
+    if (lane_ < kLanes) write(own, row);
+    copy_async_if<4>(wanted && resets && lane_ < kLanes, own + offsetof(Mark, reset), resets + row);
   }
 
   PYOPINION_DEVICE void push() {
@@ -48,15 +57,17 @@ class InputQueue {
   PYOPINION_DEVICE void pop(const typename Own::Context& context, uint32_t (&rows)[kOwned],
                             typename Own::Inputs (&inputs)[kOwned]) {
     await_copies<kAhead - 1>();
+    warp_barrier();
     const int front = next(back_);
 #pragma unroll
     for (int owned = 0; owned < kOwned; ++owned) {
-      rows[owned] = read<uint32_t>(row_slot(front, owned));
-      context.for_each_input(rows[owned], [&](auto as, int input, const char* address) {
-        const char* own = slot(front, owned, before(input), as.kSlotBytes);
+      const auto marked = bit_cast<Mark>(read<Words<2>>(mark(front, owned)));
+      rows[owned] = marked.row;
+      inputs[owned].reset = marked.reset;
+      context.for_each_input(marked.row, [&](auto as, int input, const char* address) {
+        const char* own = slot(front, owned, input, as.kSlotBytes);
         inputs[owned].values[input] = as.load(context.format, own + as.place_in_slot(address));
       });
-      inputs[owned].reset = read<int32_t>(reset_slot(front, owned));
     }
   }
 
@@ -65,21 +76,15 @@ class InputQueue {
     return stage == kAhead * kStageBytes ? 0 : stage + kStageBytes;
   }
 
-  static PYOPINION_DEVICE int before(int input) {
-    if (input < Pass::kRows) return input * Elements::kSlotBytes;
-    return kInputBytes + (input - Pass::kRows) * Own::Exact::kSlotBytes;
-  }
-
-  PYOPINION_DEVICE char* slot(int stage, int owned, int before, int bytes) const {
+  PYOPINION_DEVICE char* slot(int stage, int owned, int input, int bytes) const {
+    const int before =
+        input < Pass::kRows ? input * bytes : kInputBytes + (input - Pass::kRows) * bytes;
     return shared_ + stage + (owned * kStepBytes + before) * kWarp + lane_ * bytes;
   }
 
-  PYOPINION_DEVICE char* reset_slot(int stage, int owned) const {
-    return slot(stage, owned, kValueBytes, 4);
-  }
-
-  PYOPINION_DEVICE char* row_slot(int stage, int owned) const {
-    return slot(stage, owned, kValueBytes + 4, 4);
+  PYOPINION_DEVICE char* mark(int stage, int owned) const {
+    const int index = owned * kLanes + (lane_ & (kLanes - 1));
+    return shared_ + stage + kValueBytes + index * static_cast<int>(sizeof(Mark));
   }
 
   char* shared_;
@@ -97,10 +102,10 @@ struct Share {
 // they hide best, and then `after_product`. None of them branches: threads without a unit, and
 // sequences that have ended, compute rubbish that stays in their own sums and is never kept.
 // With kAlone, a block has one sequence, which ends with the last step.
-template <class Pass, class Elements, int kOwned, int kMostWarps, bool kAlone = false>
+template <class Pass, class Elements, int kOwned, int kLanes, int kMostWarps, bool kAlone = false>
 class Walk {
   using Own = Units<Pass, Elements>;
-  using Queue = InputQueue<Pass, Elements, kOwned, kMostWarps>;
+  using Queue = InputQueue<Pass, Elements, kOwned, kLanes, kMostWarps>;
   // Backward's cell comes before its product, so it reads a step earlier to hide the wait.
   static constexpr int kLead = Pass::kBackward;
   // So that no request waits for the table of offsets. Threads of several sequences lack the

@@ -3,8 +3,8 @@
     python benchmarks/cuda/host_work.py [OTHER_CHECKOUT]
 
 The CUDA back end runs on CPU tensors, as under the tests' harness, but our launches do nothing.
-Calls and launches are counted at the real sizes. Time is taken on the same layers made tiny, so that
-torch's arithmetic is negligible too: it leaves out what the driver and cuBLAS add to each launch.
+Calls and launches are counted at the real sizes. Time is taken on the same layers made tiny, so
+that torch's arithmetic is negligible too. It leaves out what the driver and cuBLAS add to a launch.
 Another checkout, built in place, is measured in alternate rounds.
 """
 
@@ -40,7 +40,8 @@ STUB = """
 extern "C" { __attribute__((visibility("default"))) long stubbed_launches; }
 namespace pyopinion::cuda {
 struct Grid;
-void launch(const void*, const Grid&, unsigned long, const void*, void (*)(const void*, const void*)) {
+void launch(const void*, const Grid&, unsigned long, const void*,
+            void (*)(const void*, const void*)) {
   ++stubbed_launches;
 }
 }

@@ -2,6 +2,8 @@ import pytest
 import torch
 from cuda_host import emulating
 
+from pyopinion.nn.backends.cuda.plan import NoSuchKernel
+
 
 @pytest.fixture(autouse=True)
 def _seeded():
@@ -21,5 +23,17 @@ def target(request):
     """The device whose tensors reach the CUDA kernels."""
     if request.param == "gpu":
         return "cuda"
-    request.getfixturevalue("emulator")
+    # Few enough for clusters to take several sequences each, which is also quicker to emulate.
+    request.getfixturevalue("emulator").multiprocessors = 16
     return "cpu"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """The emulator has an H100's limits, where every kernel fits. A real card may have less."""
+    try:
+        return (yield)
+    except NoSuchKernel as error:
+        if "emulator" in item._request.fixturenames:
+            raise
+        pytest.skip(f"on this card, {error}")

@@ -11,11 +11,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import pyopinion
 from pyopinion.nn.backends import autograd, reference
 from pyopinion.nn.backends import cuda as cuda_backend
+from pyopinion.nn.backends.cuda import passes
 from pyopinion.nn.backends.cuda.layout import Layout
 from pyopinion.nn.backends.cuda.shapes import (
+    CLUSTER,
     FMA,
     KINDS,
     STEPWISE,
+    TENSOR_CORES,
+    THIN,
     Format,
 )
 from pyopinion.nn.call import Wanted
@@ -33,7 +37,7 @@ def test_padding_is_zero_whatever_arrives_there(target, kind, form):
     padding = call.input.isnan()[..., 0]
     with running(kind, HALF):
         output = autograd.run(call)[0]
-        d_output = torch.randn_like(output).masked_fill(padding[..., None], torch.nan)
+        d_output = torch.randn(output.shape).to(output).masked_fill(padding[..., None], torch.nan)
         d_input, *d_weights = torch.autograd.grad(output, [call.input, *call.weights], d_output)
     assert not output[padding].any() and not d_input[padding].any()
     assert all(tensor.isfinite().all() for tensor in (output, d_input, *d_weights))
@@ -77,7 +81,7 @@ def test_strided_and_misaligned_arguments(target, kind):
                 assert excess_errors(layer, changed._replace(mask=change(call.mask)), HALF) == {}
 
 
-@pytest.mark.parametrize("kind", [FMA, STEPWISE])
+@pytest.mark.parametrize("kind", [FMA, THIN, CLUSTER, STEPWISE])
 def test_an_odd_number_of_16_bit_elements(target, kind):
     layer = layer_for("gated", target, HALF, 5, layers=2, bidirectional=False)
     with running(kind, HALF):
@@ -156,13 +160,40 @@ def test_launches_of_the_papers_tagger(emulator):
     with torch.no_grad():
         emulator.launches = 0
         with Work() as work:
-            output, _, _, saved, _ = cuda_backend.forward(call, True)
-        assert (emulator.launches, work.names) == (1 + 3, {"cat": 3, "mm": 3})
-        emulator.launches = 0
-        with Work() as work:
-            cuda_backend.backward(call, saved, output, None, None, Wanted(False, True, False))
-        expected = {"mm": 3 * 3 + 2, "sum": 3, "cat": 2, "_foreach_mul": 1}
-        assert (emulator.launches, work.names) == (1 + 3, expected)
+            output, _, _, saved, context = cuda_backend.forward(call, True)
+        assert (emulator.launches, work.names) == (1 + 3, {"mm": 3})
+        results = []
+        for packs in (0, 1):  # the first backward pass takes the weights that forward packed
+            emulator.launches = 0
+            with Work() as work:
+                wanted = Wanted(False, True, False)
+                gradients = cuda_backend.backward(call, saved, output, None, None, wanted, context)
+            assert (emulator.launches, work.names) == (packs + 3 + 1, {"mm": 3 * 2 + 2})
+            results.append(gradients.weights)
+    assert_same(*results, tolerance=0)
+
+
+def test_short_calls_keep_no_copy_of_large_weights(emulator):
+    layer = layer_for("lstm", "cpu", Format.FLOAT32, 160, bidirectional=False)
+    with torch.no_grad():
+        assert not cuda_backend.forward(call_for(layer, [2], "dense"), True).context.weights
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_large_calls_multiply_each_direction_apart(target, cell, monkeypatch):
+    monkeypatch.setattr(passes, "_LAUNCH_WORTH", 0)
+    layer = layer_for(cell, target, Format.FLOAT32, 5, layers=2)
+    assert excess_errors(layer, call_for(layer, [3, 1, 2]), Format.FLOAT32) == {}
+
+
+def test_backward_keeps_the_kernels_that_forward_chose(target):
+    layer = layer_for("gru", target, HALF, 6)
+    call = call_for(layer, [3, 1, 2], "device lengths")
+    with running(FMA, HALF):
+        results = autograd.run(call)
+        expected = with_gradients(autograd.run(call), call.differentiable())
+    with running(TENSOR_CORES, HALF):
+        assert_same(with_gradients(results, call.differentiable()), expected, tolerance=0)
 
 
 @in_half
@@ -185,15 +216,13 @@ def test_offsets_past_32_bits(target, kind, tmp_path):
         x, h, previous = (untouched(name, start + steps, torch.float16) for name in "xhp")
         saved = untouched("saved", start + steps, torch.float32)
         x[start:] = terms
-        trip = cuda_backend._Pass(call_for(layer, [steps], "dense"))
-        trip.layout = Layout(
-            start + steps, 1, steps, 1, starts=torch.tensor([start], device=target)
-        )
-        forward, backward = (
-            trip.scanner(each, [None] * 2, [None] * 2) for each in trip.plan.kernels
-        )
-        forward(0, x, h, previous, saved)
-        backward(0, h, x, None, saved)
+        trip = passes._Pass(call_for(layer, [steps], "dense"), None)
+        starts = torch.tensor([start], device=target)
+        trip.layout = Layout(start + steps, 1, steps, 1, starts=starts)
+        forward, backward, none = trip.packed(False), trip.packed(True), [None] * 2
+        trip.pack(forward, backward)
+        trip.scanner(False, forward, none, none, saved).scan(0, x, h, previous)
+        trip.scanner(True, backward, none, none, saved).scan(0, h, x, None)
         return [tensor[start:].clone() for tensor in (x, h, previous)]
 
     with running(kind, HALF):
@@ -203,10 +232,18 @@ def test_offsets_past_32_bits(target, kind, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda call: call._replace(h0=call.h0[:, :1]), "the initial h is too small"),
+        (lambda call: call._replace(h0=call.h0[:, :1]), "the initial h has the wrong shape"),
         (lambda call: call._replace(mask=call.h0.double()), "mask has the wrong dtype"),
         (lambda call: call._replace(projected=True), "input is too small"),
-        (lambda call: call._replace(cell="lstm"), "w_hh has the wrong shape"),
+        (lambda call: call._replace(cell="lstm"), "w_ih has the wrong shape"),
+        (lambda call: call._replace(weights=[call.weights[1]] * 8), "w_ih has the wrong shape"),
+        (
+            lambda call: call._replace(
+                weights=[*call.weights[:5], call.weights[0], *call.weights[6:]]
+            ),
+            "w_hh has the wrong shape",
+        ),
+        (lambda call: call._replace(resets=torch.ones(2, 2).bool()), "needs one direction"),
     ],
 )
 def test_the_binding_refuses_what_would_go_out_of_bounds(target, change, message):
@@ -219,4 +256,13 @@ def test_cudnn_is_preferred_only_where_torch_has_it(emulator, monkeypatch):
     call = call_for(layer_for("lstm", "cpu", Format.BFLOAT16, 130), [2], "dense")
     for version, offered in ((None, False), (91200, False), (91300, True)):
         monkeypatch.setattr(torch.backends.cudnn, "version", lambda version=version: version)
-        assert (cuda_backend.prefers_cudnn(call) is not None) == offered
+        assert (cuda_backend.prefers_torch(call) is not None) == offered
+
+
+def test_a_single_step_goes_to_torch_if_it_has_the_cell(emulator):
+    def reason(cell, steps):
+        layer = layer_for(cell, "cpu", Format.FLOAT32, 8)
+        return cuda_backend.prefers_torch(call_for(layer, [steps] * 2, "dense"))
+
+    assert "single step" in reason("lstm", 1)
+    assert reason("lstm", 2) is None and reason("gated", 1) is None

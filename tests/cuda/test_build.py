@@ -3,6 +3,7 @@
 import re
 import shutil
 import sys
+from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -41,23 +42,23 @@ def test_no_kernel_uses_local_memory(dump):
 
 
 def test_ptx_is_kept_for_newer_cards(dump):
-    assert "sm_80.ptx" in dump("-lptx")
+    assert "sm_80.ptx" in dump("-lptx") and "sm_90.ptx" in dump("-lptx")
 
 
 def test_tensor_cores_are_used_where_they_are_meant_to_be(dump):
     newest = max(re.findall(r"sm_(\d+)\.cubin", dump("-lelf")), key=int)
     kernels = dump("-sass", "-arch", f"sm_{newest}").split("Function : ")[1:]
     instructions = {"7Float16": "HMMA.16816.F32 ", "8Bfloat16": "F32.BF16", "4Tf32": "F32.TF32"}
-    resident_mma = 0
+    counts = Counter()
     for kernel in kernels:
         name = kernel.split()[0]
-        resident_mma += "MmaProduct" in name
+        counts.update(re.findall("MmaBlock|ThinBlock", name))
         expected = [text for operand, text in instructions.items() if operand in name]
         if expected:
             assert expected[0] in kernel, name
         else:
-            assert "MmaProduct" not in name and " HMMA" not in kernel, name
-    assert resident_mma == 72
+            assert not re.search("MmaBlock|ThinBlock", name) and " HMMA" not in kernel, name
+    assert counts == {"MmaBlock": 72, "ThinBlock": 60}
 
 
 @pytest.fixture

@@ -25,8 +25,8 @@ def train(call):
     return with_gradients(autograd.run(call), call.differentiable())
 
 
-def problem(form, device="cuda"):
-    layer = layer_for("lstm", device, HALF, 50, layers=2)
+def problem(form, device="cuda", **options):
+    layer = layer_for("lstm", device, HALF, 50, layers=2, **options)
     return layer, call_for(layer, LENGTHS, form)
 
 
@@ -37,8 +37,11 @@ def test_the_kernels_are_usable(kind):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_the_host_never_waits_and_bits_repeat(kind, form):
-    _, call = problem(form)
+@pytest.mark.parametrize("with_resets", [False, True])
+def test_the_host_never_waits_and_bits_repeat(kind, form, with_resets):
+    _, call = problem(form, bidirectional=not with_resets)
+    if with_resets:
+        call = call._replace(resets=(torch.rand(call.input.shape[:-1]) < 0.2).cuda())
     with running(kind, HALF):
         expected = train(call)
         torch.cuda.set_sync_debug_mode("error")
@@ -66,7 +69,7 @@ def test_work_joins_the_current_stream(kind):
 
 def test_a_graph_follows_lengths_on_the_device(kind):
     _, call = problem("device lengths")
-    call.input.data.normal_()
+    call.input.data.copy_(torch.randn(call.input.shape))
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     with running(kind, HALF):
         stream.wait_stream(torch.cuda.current_stream())
@@ -89,7 +92,7 @@ def test_a_device_that_is_not_current(kind):
 
 def test_more_blocks_and_steps_than_16_bits_count(kind):
     layer = layer_for("gru", "cuda", HALF, 8, bidirectional=False)
-    terms = torch.randn(1, 1, 5, device="cuda", dtype=torch.float16)
+    terms = torch.randn(1, 1, 5).to("cuda", torch.float16)
     with running(kind, HALF), torch.no_grad():
         wide = layer(terms.expand(2, 600_000, 5))[0]
         long = layer(terms.expand(70_000, 1, 5))[0]

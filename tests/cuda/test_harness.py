@@ -8,14 +8,19 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import torch
 from cuda_cases import call_for, excess_errors, layer_for, running
 from cuda_host import TREE_VARIABLE, build_harness
+from layers import tensors_in, with_gradients
 from sanitizers import ROOT, run, sanitizer_environment
 
+from pyopinion.nn.backends import autograd
 from pyopinion.nn.backends.cuda.shapes import (
+    CLUSTER,
     FMA,
     STEPWISE,
     TENSOR_CORES,
+    THIN,
     Format,
 )
 
@@ -41,6 +46,14 @@ def outcome_of(fault, sanitize=False):
         ("divergent-barrier", "deadlock: only some threads of a block"),
         ("divergent-shuffle", "deadlock: only some lanes of a warp"),
         ("too-many-threads", "the launch is beyond the device's limits"),
+        ("unprepared", "the kernel's attributes were never set"),
+        ("cluster", "right"),
+        ("cluster-no-barrier", "wrong values"),
+        ("cluster-no-wait", "wrong values"),
+        ("cluster-early-exit", "a block ended while another still used its memory"),
+        ("cluster-unstarted", "a block was written to before it was known to have started"),
+        ("cluster-double-arrival", "two arrivals at a cluster barrier"),
+        ("cluster-overrun", "outside the cluster"),
     ],
 )
 def test_planted_faults_are_caught(fault, outcome):
@@ -50,9 +63,16 @@ def test_planted_faults_are_caught(fault, outcome):
 @pytest.mark.parametrize("barrier", [1, 2, 3])
 @pytest.mark.parametrize(
     ("kind", "format"),
-    [(FMA, Format.FLOAT32), (TENSOR_CORES, Format.FLOAT16), (STEPWISE, Format.FLOAT32)],
+    [
+        (FMA, Format.FLOAT32),
+        (TENSOR_CORES, Format.FLOAT16),
+        (THIN, Format.FLOAT16),
+        (CLUSTER, Format.FLOAT16),
+        (STEPWISE, Format.FLOAT32),
+    ],
 )
 def test_a_real_kernel_fails_without_one_of_its_barriers(emulator, kind, format, barrier):
+    emulator.multiprocessors = 4
     layer = layer_for("gru", "cpu", format, 120)
     call = call_for(layer, [3, 3, 3])
 
@@ -63,6 +83,37 @@ def test_a_real_kernel_fails_without_one_of_its_barriers(emulator, kind, format,
     assert not any(errors_in_any_order())
     emulator.skipped_barrier = barrier
     assert any(errors_in_any_order())
+
+
+@pytest.fixture(params=["forward", "backward"])
+def cluster_pass(request, emulator):
+    """Runs one pass of three steps, and so four barriers, on a cluster of three blocks."""
+    layer = layer_for("lstm", "cpu", Format.FLOAT16, 80, bidirectional=False)
+    call = call_for(layer, [3], "dense")
+    with running(CLUSTER, Format.FLOAT16):
+        results = autograd.run(call)
+        if request.param == "forward":
+            yield lambda: tensors_in(autograd.run(call))
+        else:
+            yield lambda: with_gradients(results, call.differentiable())
+
+
+@pytest.mark.parametrize("barrier", [1, 2, 3, 4])
+def test_a_real_cluster_fails_without_one_of_its_barriers(emulator, cluster_pass, barrier):
+    expected = cluster_pass()
+    emulator.skipped_cluster_barrier = barrier
+    if barrier in (1, 4):
+        with pytest.raises(RuntimeError, match="have started" if barrier == 1 else "a block ended"):
+            cluster_pass()
+    else:
+        assert not all(map(torch.equal, cluster_pass(), expected))
+
+
+@pytest.mark.parametrize("order", [0, 1])
+def test_a_block_that_leaves_a_real_cluster_early_is_caught(emulator, cluster_pass, order):
+    emulator.order, emulator.early_exit = order, 4
+    with pytest.raises(RuntimeError, match="a block ended while another still used its memory"):
+        cluster_pass()
 
 
 def test_a_write_past_a_tensor_is_caught_by_address_sanitizer():

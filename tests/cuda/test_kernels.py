@@ -5,55 +5,119 @@ import random
 import pytest
 import torch
 from cuda_cases import FORMATS_OF, FORMS, call_for, excess_errors, layer_for, running
+from cuda_host import forget_devices
 from layers import CELLS, every_cell, with_gradients
 
 from pyopinion.nn.backends import autograd
-from pyopinion.nn.backends import cuda as cuda_backend
+from pyopinion.nn.backends.cuda.plan import DTYPES
 from pyopinion.nn.backends.cuda.shapes import (
+    CLUSTER,
     FMA,
     STEPWISE,
     TENSOR_CORES,
+    THIN,
     Format,
 )
+from pyopinion.nn.cells import CELL_BY_NAME
 
 every_kind = pytest.mark.parametrize(
     ("kind", "format"),
-    [(FMA, Format.FLOAT32), (TENSOR_CORES, Format.FLOAT16), (STEPWISE, Format.FLOAT32)],
+    [
+        (FMA, Format.FLOAT32),
+        (TENSOR_CORES, Format.FLOAT16),
+        (THIN, Format.FLOAT16),
+        (CLUSTER, Format.FLOAT16),
+        (STEPWISE, Format.FLOAT32),
+    ],
 )
 
 # A size for each width that a kind is compiled for: the widest, and ones that leave padding.
+# First for cells of one gate, and then for the others.
 SIZES = {
-    (FMA, "elman"): [1, 21, 25, 64, 77, 100, 200, 256],
-    (FMA, "gates"): [1, 25, 50, 77, 128],
-    (TENSOR_CORES, "elman"): [2, 50, 100, 256],
-    (TENSOR_CORES, "gates"): [2, 50, 128],
-    (STEPWISE, "elman"): [1, 257],
-    (STEPWISE, "gates"): [21, 77],
+    FMA: ([1, 21, 25, 64, 77, 100, 200, 256], [1, 25, 50, 77, 128]),
+    TENSOR_CORES: ([2, 50, 100, 256], [2, 50, 128]),
+    THIN: ([77, 256], [21, 128]),
+    CLUSTER: ([301], [77, 257]),
+    STEPWISE: ([1, 257], [21, 77]),
 }
+
+
+def exists(kind, cell, format, hidden):
+    wide = DTYPES[format].itemsize == 2
+    return kind != CLUSTER or wide or (hidden <= 256 and CELL_BY_NAME[cell].gates > 1)
+
+
 INSTANTIATIONS = [
     pytest.param(kind, cell, format, hidden, id=f"{kind}-{cell}-{format.name}-{hidden}")
     for kind, formats in FORMATS_OF.items()
     for cell in CELLS
     for format in formats
-    for hidden in SIZES[kind, "elman" if cell in ("relu", "tanh") else "gates"]
+    for hidden in SIZES[kind][CELL_BY_NAME[cell].gates > 1]
+    if exists(kind, cell, format, hidden)
 ]
-
-
-def skip_unless_it_fits(kind, call):
-    try:
-        cuda_backend.plan_for(call)
-    except ValueError:
-        assert call.input.is_cuda  # the emulator has an H100's limits, where everything fits
-        pytest.skip(f"this card has too little shared memory for {kind} at this size")
 
 
 @pytest.mark.parametrize(("kind", "cell", "format", "hidden"), INSTANTIATIONS)
 def test_every_instantiation(target, kind, cell, format, hidden):
     layer = layer_for(cell, target, format, hidden, recurrent_dropout=0.2)
-    call = call_for(layer, [3, 0, 1] if kind == FMA else [3, 0, 1, 2, 3])
+    call = call_for(layer, [3, 0, 1, 2, 3] if kind in (TENSOR_CORES, STEPWISE) else [3, 0, 1])
     with running(kind, format):
-        skip_unless_it_fits(kind, call)
         assert excess_errors(layer, call, format) == {}
+
+
+@pytest.mark.parametrize(
+    ("cell", "format", "hidden"),
+    [
+        ("lstm", Format.BFLOAT16, 512),
+        ("gru", Format.FLOAT16, 256),
+        ("gated", Format.TF32, 256),
+        ("lstm", Format.FLOAT32, 256),
+    ],
+)
+def test_full_clusters(target, cell, format, hidden):
+    layer = layer_for(cell, target, format, hidden, bidirectional=False)
+    with running(CLUSTER, format):
+        assert excess_errors(layer, call_for(layer, [3, 3, 2, 1, 3, 0, 2, 3]), format) == {}
+
+
+@pytest.mark.parametrize("format", [Format.FLOAT32, Format.FLOAT16])
+def test_bits_do_not_depend_on_how_clusters_share_the_batch(emulator, format):
+    layer = layer_for("gru", "cpu", format, 40, bidirectional=False)
+    call = call_for(layer, [3, 1, 2, 0, 3, 2, 1, 3, 2, 2, 1, 3, 3, 1, 2, 3])
+    results = []
+    for emulator.multiprocessors in (2, 6, 132):  # so tiles of 8, 6 and 1
+        forget_devices()
+        with running(CLUSTER, format):
+            assert excess_errors(layer, call, format) == {}
+            results.append(with_gradients(autograd.run(call), call.differentiable()))
+    assert all(all(map(torch.equal, other, results[0])) for other in results[1:])
+
+
+@every_kind
+@every_cell
+@pytest.mark.parametrize("form", ["dense", "padded", "device lengths", "packed"])
+def test_resets(target, kind, format, cell, form):
+    layer = layer_for(cell, target, format, 6, 2, bidirectional=False, recurrent_dropout=0.3)
+    call = call_for(layer, [11, 0, 4], form)
+    resets = torch.rand(call.input.shape[:-1]) < 0.3
+    resets.view(-1)[[0, -1]] = True  # which cuts off an initial state
+    with running(kind, format):
+        assert excess_errors(layer, call._replace(resets=resets.to(target)), format) == {}
+
+
+@every_kind
+@every_cell
+def test_nan_does_not_cross_a_reset(target, kind, format, cell):
+    layer = layer_for(cell, target, format, 6, bidirectional=False)
+    input = call_for(layer, [4], "dense").input
+    resets = torch.tensor([[False], [False], [True], [False]], device=target)
+    with running(kind, format):
+        output, _ = layer(input, resets=resets)
+        d_output = torch.ones_like(output)
+        d_output[3] = torch.nan
+        assert torch.autograd.grad(output, input, d_output)[0][:2].isfinite().all()
+        input.data[0] = torch.nan
+        assert torch.equal(layer(input, resets=resets)[0][2:], output[2:])
 
 
 @every_kind
@@ -72,9 +136,13 @@ def test_random_calls(target, kind, seed):
     draw = random.Random(f"{kind} {seed}")
     cell, format, form = map(draw.choice, (CELLS, FORMATS_OF[kind], FORMS))
     hidden = draw.randrange(4, 40, 2 if kind == TENSOR_CORES else 1)
+    format = format if exists(kind, cell, format, hidden) else Format.FLOAT16
     lengths = [draw.randint(0, 11) for _ in range(draw.randint(1, 10))]
     bias, bidirectional, with_state = (draw.random() < 0.6 for _ in range(3))
-    options = {"bias": bias or cell == "relu", "bidirectional": bidirectional}  # see layer_for
+    options = {
+        "bias": bias or CELL_BY_NAME[cell].has_kink,
+        "bidirectional": bidirectional,
+    }  # see layer_for
     layer = layer_for(
         cell, target, format, hidden, draw.randint(1, 2), draw.randint(2, 9), **options
     )

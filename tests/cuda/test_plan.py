@@ -1,30 +1,35 @@
 """The choice of kind, for cards that need not be present."""
 
 import pytest
+import torch
+from cuda_host import forget_devices
 from layers import every_cell
 
-from pyopinion.nn.backends.cuda import plan as cuda_plan
+from pyopinion.nn.backends.cuda import plan
 from pyopinion.nn.backends.cuda.shapes import (
+    CLUSTER,
     CUDNN,
     FMA,
     STEPWISE,
     TENSOR_CORES,
+    THIN,
     Format,
     Shape,
 )
+from pyopinion.nn.cells import CELL_BY_NAME
 
-pytestmark = pytest.mark.usefixtures("emulator")
-
-H100 = Limits(132, 227 * 1024)
-A100 = Limits(108, 163 * 1024)
-CONSUMER = Limits(46, 99 * 1024)
-CARDS = [H100, A100, CONSUMER]
-CUDNN = "cuDNN"
+# Multiprocessors, shared bytes and the largest cluster.
+H100, A100, CONSUMER = CARDS = [(132, 227 * 1024, 16), (108, 163 * 1024, 0), (46, 99 * 1024, 0)]
+DEVICE = torch.device("cpu")
 
 
-def choice(card, cell, format, hidden, scans, ragged):
-    plan = choose(Shape(cell, format, hidden, scans, ragged), card)
-    return CUDNN if plan.cudnn else plan.kind
+@pytest.fixture
+def insert(emulator):
+    def insert(card):
+        emulator.multiprocessors, emulator.shared_bytes, emulator.largest_cluster = card
+        forget_devices()
+
+    return insert
 
 
 @pytest.mark.parametrize(
@@ -57,30 +62,45 @@ def choice(card, cell, format, hidden, scans, ragged):
         ("gated", Format.FLOAT32, 1024, 1024, False, [STEPWISE] * 3),
     ],
 )
-def test_choices(cell, format, hidden, scans, ragged, expected):
-    choices = [choice(card, cell, format, hidden, scans, ragged) for card in CARDS]
+def test_estimates(insert, cell, format, hidden, scans, ragged, expected):
+    choices = []
+    for card in CARDS:
+        insert(card)
+        chosen = plan.choose(Shape(cell, format, hidden, scans, ragged), DEVICE)
+        choices.append(CUDNN if chosen.cudnn else chosen.kind)
     assert choices == expected
 
 
 @every_cell
 @pytest.mark.parametrize("card", CARDS)
-def test_every_problem_gets_kernels_that_fit(card, cell):
+def test_every_problem_gets_kernels_and_no_estimate_picks_the_untried(insert, card, cell):
+    insert(card)
     for format in Format:
-        for hidden in [*range(1, 260), 1000, 4096]:
+        for hidden in [*range(1, 260), 512, 1000, 4096]:
             for scans in (0, 1, 300, 100_000):
-                plan = choose(Shape(cell, format, hidden, scans, False), card)
-                assert all(kernel.shared_bytes <= card.shared_bytes for kernel in plan.kernels)
-                assert not (cell == "gated" and plan.cudnn)
-                assert not (format == Format.FLOAT32 and plan.kind == TENSOR_CORES)
+                chosen = plan.choose(Shape(cell, format, hidden, scans, False), DEVICE)
+                assert chosen.kind not in (THIN, CLUSTER)
+                assert CELL_BY_NAME[cell].twin or not chosen.cudnn
+                assert not (format == Format.FLOAT32 and chosen.kind == TENSOR_CORES)
 
 
-def test_the_table_decides(monkeypatch):
-    problem = (H100, "lstm", Format.FLOAT32, 512, 1, False)
-    assert choice(*problem) == CUDNN
-    monkeypatch.setitem(cuda_plan.THRESHOLDS, "stepwise to cuDNN, dense", 1e9)
-    assert choice(*problem) == STEPWISE
+@pytest.mark.parametrize(
+    ("card", "format", "widest"),
+    [
+        (H100, Format.BFLOAT16, 512),
+        (H100, Format.TF32, 256),
+        (H100, Format.FLOAT32, 256),
+        ((170, 99 * 1024, 8), Format.FLOAT16, 256),
+        (A100, Format.FLOAT16, 0),
+    ],
+)
+@pytest.mark.parametrize("cell", ["lstm", "gru", "gated"])
+def test_the_range_of_clusters(insert, card, cell, format, widest):
+    insert(card)
+    found = [n for n in range(1, 600) if CLUSTER in plan.candidates(DEVICE, cell, format, n)]
+    assert found == list(range(1, widest + 1))
 
 
-def test_a_stepwiseannot_be_forced_past_its_range():
-    with cuda_plan.forced(FMA), pytest.raises(ValueError, match="no resident FMA kernel"):
-        choice(H100, "lstm", Format.FLOAT32, 129, 1, False)
+def test_a_kind_cannot_be_forced_past_its_range(emulator):
+    with pytest.raises(ValueError, match="no resident FMA kernel"):
+        plan.choose(Shape("lstm", Format.FLOAT32, 129, 1, False), DEVICE, FMA)

@@ -1,6 +1,6 @@
 """A call on CUDA: torch does the large matrix products, and pyopinion._cuda everything else.
 
-Small layers are bound by the host, so every torch call here counts: see benchmarks/cuda/host_work.py.
+Small layers are bound by the host, so every torch call counts: see benchmarks/cuda/host_work.py.
 """
 
 from collections.abc import Sequence
@@ -110,7 +110,7 @@ class _Pass:
         return self.bytes(self.scans * self.kernels.packed_bytes(backward))
 
     def pack(self, forward: Tensor | None, backward: Tensor | None) -> Sequence[Any]:
-        """Fills either pass's packed weights or both, and returns `_Weights.w_ih`, in one launch."""
+        """In one launch, fills either pass's packed weights or both. Returns `_Weights.w_ih`."""
         call = self.call
         w_ih: list[Any] = list(call.weights[:: call.directions * call.weights_per_scan()])
         if call.projected:
@@ -288,7 +288,7 @@ def _backward(
 
 
 class _WeightGradients:
-    """Products of the scans' gradients, each [rows, directions * gates * hidden], with the states."""
+    """Products of the states with the scans' gradients, [rows, directions * gates * hidden]."""
 
     def __init__(
         self, trip: _Pass, saved: Tensor, d_terms: Tensor, d_recurrent: Tensor | None

@@ -1,4 +1,4 @@
-"""Chooses the CUDA kernel for a call: a pure function of its shape, the card and the card's table."""
+"""Chooses a call's CUDA kernel: a pure function of its shape, the card and the card's table."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -39,6 +39,10 @@ class Plan(NamedTuple):
     kernels: "Kernels"
     reason: str
     cudnn: str | None  # why cuDNN is expected to beat those kernels, if it is
+
+
+class NoSuchKernel(ValueError):
+    """A kind was forced that has no kernel for the layer on this card."""
 
 
 _forced: str | None = None
@@ -88,7 +92,7 @@ def choose(shape: Shape, device: torch.device, forced: str | None = None) -> Pla
     found = candidates(device, shape.cell, shape.format, shape.hidden)
     if forced is not None:
         if forced not in found:
-            raise ValueError(f"there is no {forced} kernel for {shape}")
+            raise NoSuchKernel(f"there is no {forced} kernel for {shape}")
         return Plan(forced, found[forced], "it was forced", None)
 
     card = card_of(device)

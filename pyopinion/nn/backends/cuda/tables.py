@@ -95,7 +95,12 @@ def _parse(content: Any, card: str) -> Times:
         shape = Shape(**row | {"format": Format[row["format"].upper()]})
         sizes = all(type(size) is int and 0 < size < 2**31 for size in (shape.hidden, shape.scans))
         known = shape.cell in CELL_BY_NAME and set(seconds) <= {*KINDS, CUDNN}
-        if not (sizes and known and all(0 < time < math.inf for time in seconds.values())):
+        if not (
+            sizes
+            and known
+            and type(shape.ragged) is bool
+            and all(0 < time < math.inf for time in seconds.values())
+        ):
             raise ValueError(f"a row makes no sense: {row}")
         times[shape] = seconds
     return times
