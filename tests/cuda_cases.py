@@ -5,10 +5,12 @@ from contextlib import contextmanager
 import torch
 from layers import make_input, make_layer, make_state, pack, random_like
 
-from pyopinion.diagnostics.parity import TOLERANCES, call_errors
+from pyopinion.diagnostics.parity import call_errors, steady_relus
+from pyopinion.diagnostics.tuning import computing_in, tolerance_of
 from pyopinion.nn.backends.cuda import plan as cuda_plan
 from pyopinion.nn.backends.cuda.plan import DTYPES
 from pyopinion.nn.backends.cuda.shapes import CLUSTER, FMA, STEPWISE, TENSOR_CORES, THIN, Format
+from pyopinion.nn.cells import CELL_BY_NAME
 
 FORMATS_OF = {
     FMA: [Format.FLOAT32, Format.FLOAT16, Format.BFLOAT16],
@@ -24,39 +26,28 @@ class _Elsewhere(torch.Tensor):
     """Under the emulator every tensor is on the host, so lengths must pretend."""
 
     is_cpu = False
-    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @classmethod
+    def __torch_function__(cls, function, types, arguments=(), options=None):
+        with torch._C.DisableTorchFunctionSubclass():
+            result = function(*arguments, **(options or {}))
+        return result.as_subclass(cls) if function is torch.Tensor.clone else result
 
 
 def on_device(lengths, device):
     return lengths.as_subclass(_Elsewhere) if str(device) == "cpu" else lengths.to(device)
 
 
-def tolerance_of(format):
-    """tf32 keeps as many bits as float16."""
-    return TOLERANCES[torch.float16 if format == Format.TF32 else DTYPES[format]]
-
-
 @contextmanager
 def running(kind, format=Format.FLOAT32):
-    matmul = torch.backends.cuda.matmul
-    before = matmul.fp32_precision
-    matmul.fp32_precision = "tf32" if format == Format.TF32 else "ieee"
-    try:
-        with cuda_plan.forced(kind):
-            yield
-    finally:
-        matmul.fp32_precision = before
+    with computing_in(format), cuda_plan.forced(kind):
+        yield
 
 
 def layer_for(cell, target, format, hidden, layers=1, features=5, **options):
     layer = make_layer(cell, target, features, hidden, layers, dtype=DTYPES[format], **options)
-    if cell == "relu" and tolerance_of(format) > 1e-3:
-        # Rounding would move some sums across zero, where the gradient jumps. So each unit is
-        # kept clearly on or off.
-        for w_ih, w_hh, b_ih, _ in layer.all_weights:
-            w_ih.data /= 8 * w_ih.norm(dim=1, keepdim=True).data
-            w_hh.data /= 6
-            b_ih.data = torch.where(torch.arange(hidden) % 3 == 1, -3, 2).to(b_ih)
+    if CELL_BY_NAME[cell].has_kink and tolerance_of(format) > 1e-3:
+        steady_relus(layer)
     return layer
 
 

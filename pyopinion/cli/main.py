@@ -33,6 +33,7 @@ _COMMANDS = {
     "crossval": "cross-validate a tagger, or compare two such runs",
     "check": "show this install's kernels, and test them against the reference",
     "bench": "time the layers beside torch's",
+    "tune": "test and race the CUDA kernels on this GPU, and save the winners",
     "run": "run a Python program with these kernels behind torch's recurrent layers",
 }
 

@@ -86,7 +86,8 @@ def worst_error(cell: str, device: str, dtype: torch.dtype, hidden: int = 77) ->
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         layer = nn.CELLS[cell](19, hidden, 2, bidirectional=True).to(device, dtype)
-        if dtype.itemsize == 2 and CELL_BY_NAME[cell].has_kink:
+        rounds = dtype.itemsize == 2 or torch.backends.cuda.matmul.fp32_precision == "tf32"
+        if rounds and CELL_BY_NAME[cell].has_kink:
             steady_relus(layer)
         lengths = torch.tensor([9, 0, 4, 1, 9, 7, 3, 8])
         input, h0, c0 = (

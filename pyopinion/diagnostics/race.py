@@ -60,7 +60,9 @@ def race(
     for _ in range(1 + rounds):
         for contender in right:
             call = contender.train if training else contender.infer
-            blocks[contender.name].append(_time(call, seconds / rounds, problem.input.device))
+            blocks[contender.name].append(
+                seconds_a_call(call, seconds / rounds, problem.input.device)
+            )
             time.sleep(contender.lingers)
     # The first round warms up: TorchScript optimises after its first calls.
     medians = {name: statistics.median(times[1:]) for name, times in blocks.items()}
@@ -83,8 +85,8 @@ def _answer(contender: Contender, training: bool) -> list[torch.Tensor]:
     return [contender.to_padded(contender.infer()), *(contender.train()[1:] if training else ())]
 
 
-def _time(call: Callable[[], object], seconds: float, device: torch.device) -> float:
-    """Seconds a call. The first wakes threads and fills caches, so it counts only if long."""
+def seconds_a_call(call: Callable[[], object], seconds: float, device: torch.device) -> float:
+    """The first call wakes threads and fills caches, so it counts only if long."""
     synchronize = torch.get_device_module(device).synchronize
 
     def mean_of(repeats: int) -> float:
