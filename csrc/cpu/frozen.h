@@ -26,6 +26,7 @@ class Frozen {
     int64_t total = 0;
     for_each_parameter([&](const float*&, int64_t depth) { total += size_of(depth); });
     memory_ = allocate_resident(total * sizeof(float));
+    if (!memory_) throw std::bad_alloc();
     float* next = reinterpret_cast<float*>(memory_.get());
     for_each_parameter([&](const float*& parameter, int64_t depth) {
       if (depth == 0) {

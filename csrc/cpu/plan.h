@@ -48,22 +48,31 @@ struct Plan {
   }
 };
 
-// Costs are in vector multiply-adds, of which a core does two a cycle. All are round figures from
-// timing two Zen 5 cores, which have 48 KB of L1 and 1 MB of L2 each.
+// Costs are in vector multiply-adds, of which a core does two a cycle. They are rounded from a fit
+// to the times of every plan on 100 random LSTMs in each precision, on two Zen 5 cores with 1 MB of
+// L2 each, both where they shared their L3 and where they did not.
 namespace cost {
-constexpr double kCellPerGate = 24;      // for a vector of units
-constexpr double kSharedStep = 8000;     // two barriers, and the state crossing between cores
-constexpr double kWorthAThread = 60000;  // waking it, and its barriers
-constexpr double kCrossingLine = 80;     // a cache line that one core writes and another reads
-constexpr double kPartRows = 32;         // tokens' worth: a part packs weights and adds gradients
-constexpr int64_t kTileSequences = 96;   // 16 blocks of the product; more would only leave L2
-// Margins chosen, not fitted: a plan that waits at barriers suffers most from a busy machine, and
-// parts cost memory, so neither may win a near tie.
-constexpr double kBarrierMargin = 1.15, kPartsMargin = 1.03;
+constexpr double kCellPerGate = 36;   // for a vector of units
+constexpr double kStep = 1000;        // the calls and latencies of a step, whatever its size
+constexpr double kSharedStep = 4500;  // a barrier
+constexpr double kWakingThreads = 30000;
+constexpr double kPartSetup = 5000;
+constexpr double kWorthAThread = 60000;  // half of it must repay the waking
+constexpr double kAwaitedLine = 150;     // a cache line that one core writes and another waits for
+constexpr double kCrossingLine = 80;     // the same, read a layer later
+// The rest are chosen, not fitted.
+constexpr double kPartRows = 32;        // tokens' worth: a part packs weights and adds gradients
+constexpr int64_t kTileSequences = 96;  // 16 blocks of the product; more would only leave L2
+// A plan that waits at barriers suffers most from a busy machine, and parts cost memory, so neither
+// may win a near tie.
+constexpr double kBarrierMargin = 1.03, kPartsMargin = 1.03;
 
-// With fewer rows than this, a step waits for its weights to arrive from L1, L2 or beyond.
-inline double least_rows(double weight_bytes) {
-  return weight_bytes <= (32 << 10) ? 2 : weight_bytes <= (768 << 10) ? 3 : 8;
+// The time of a pass over weights, in rows. With few rows it waits for the weights to arrive from
+// L2, L3 or memory; with more, a part of that wait still shows beyond L2.
+inline double pass_rows(double rows, double weight_bytes) {
+  if (weight_bytes <= (768 << 10)) return std::max(rows, 2.0);
+  const double least = weight_bytes <= (10 << 20) ? 3.5 : 8;
+  return std::max(rows, least) + least / 4;
 }
 
 inline int threads_for(double work, int most) {
@@ -88,34 +97,35 @@ inline Plan cut_into_tiles(const Layout& layout, int64_t count, Sharing sharing)
   return plan;
 }
 
-template <class T>
-int useful_threads(const Stack<T>& stack) {
-  const double vectors = divide_up(stack.gate_width(), stack.kernels.lanes) * stack.directions;
-  const double words = stack.kernels.product.words(stack.widest_input() + stack.hidden);
-  const double per_token = vectors * (words + cost::kCellPerGate);
-  const double passes = stack.layout->tokens() + 2.0 * stack.layout->steps() + 2;
-  return cost::threads_for(per_token * passes, stack.threads);
-}
-
 // What one direction of one layer costs on a tile.
 struct LayerCost {
   // `input_width` is the depth of the product that precedes each step: 0 if there is none.
   template <class T>
   LayerCost(const Stack<T>& stack, int64_t input_width)
       : vectors(divide_up(stack.gate_width(), stack.kernels.lanes)),
-        input_width(stack.kernels.product.words(input_width)),
-        hidden(stack.kernels.product.words(stack.hidden)),
-        weight_bytes(stack.gate_width() * hidden * sizeof(T)) {}
+        input_words(stack.kernels.product.words(input_width)),
+        hidden_words(stack.kernels.product.words(stack.hidden)),
+        state_lines(divide_up(stack.hidden * sizeof(T), kCacheLine) + 1),
+        all_bytes(stack.gate_width() * (input_words + hidden_words) * sizeof(T) * stack.layers),
+        step_bytes(stack.layout->steps() == 1 ? all_bytes
+                                              : stack.gate_width() * hidden_words * sizeof(T)) {}
 
-  double projection(const Tile& tile) const { return vectors * input_width * tile.tokens; }
-
-  double scan(const Tile& tile, int sharers = 1) const {
-    const double rows =
-        std::max<double>(tile.tokens, tile.steps * cost::least_rows(weight_bytes / sharers));
-    return vectors * (hidden * rows + cost::kCellPerGate * tile.tokens) / sharers;
+  double projection(const Tile& tile, int sharers = 1) const {
+    return vectors * input_words * cost::pass_rows(tile.tokens, all_bytes / sharers) / sharers;
   }
 
-  double vectors, input_width, hidden, weight_bytes;  // the depths are in words
+  double scan(const Tile& tile, int sharers = 1) const {
+    const double width = 1.0 * tile.tokens / std::max<int64_t>(tile.steps, 1);
+    const double rows = tile.steps * cost::pass_rows(width, step_bytes / sharers);
+    return vectors * (hidden_words * rows + cost::kCellPerGate * tile.tokens) / sharers +
+           tile.steps * cost::kStep;
+  }
+
+  double alone(const Tile& tile) const { return projection(tile) + scan(tile); }
+
+  double vectors, input_words, hidden_words, state_lines;
+  double all_bytes,
+      step_bytes;  // of the weights read between two uses of an input or a recurrent one
 };
 
 template <class T>
@@ -130,21 +140,34 @@ Plan plan_scan(const Stack<T>& stack, int64_t input_width, int threads) {
   const LayerCost layer(stack, input_width);
   double total = 0;
   for (const Tile& tile : apart.tiles) {
-    const double work = layer.projection(tile) + layer.scan(tile);
-    total += work * stack.directions;
-    apart.cost = std::max({apart.cost, work, total / threads});
+    total += layer.alone(tile) * stack.directions;
+    apart.cost = std::max({apart.cost, layer.alone(tile), total / threads});
   }
 
   Plan together = cut_into_tiles(layout, needed, Sharing::kUnits);
   double projections = 0, alone = 0, shared = 0;
   for (const Tile& tile : together.tiles) {
-    projections += layer.projection(tile) / threads + cost::kSharedStep;
-    alone += layer.scan(tile);
-    shared += layer.scan(tile, threads) + tile.steps * cost::kSharedStep;
+    const double crossing = tile.tokens * layer.state_lines * cost::kAwaitedLine;
+    projections += layer.projection(tile, threads);
+    alone += layer.scan(tile) + cost::kSharedStep + crossing / 4;
+    shared += layer.scan(tile, threads) + tile.steps * cost::kSharedStep + crossing;
   }
   if (alone < shared) together.sharing = Sharing::kProjection;
   together.cost = (projections + std::min(alone, shared)) * stack.directions;
   return together.cost * cost::kBarrierMargin < apart.cost ? together : apart;
+}
+
+template <class T>
+int useful_threads(const Stack<T>& stack) {
+  const Layout& layout = *stack.layout;
+  const LayerCost layer(stack, stack.widest_input());
+  const double alone =
+      layer.alone({{0, layout.batch()}, layout.steps(), layout.tokens()}) * stack.directions;
+  const int threads = cost::threads_for(alone * stack.layers, stack.threads);
+  // Unless frozen, there is packing to share as well, and a backward pass.
+  if (threads == 1 || !stack.frozen) return threads;
+  const double saved = alone - plan_scan(stack, stack.widest_input(), threads).cost;
+  return saved * stack.layers > cost::kWakingThreads ? threads : 1;
 }
 
 // The number of independent parts to cut the batch into (see parts.h): 1, or one for each thread.
@@ -155,14 +178,18 @@ int plan_parts(const Stack<T>& stack, int threads) {
   const LayerCost layer(stack, stack.widest_input());
   double slowest = 0;
   for (const Tile& tile : cut_into_tiles(layout, threads, Sharing::kTiles).tiles) {
-    slowest = std::max(slowest, layer.projection(tile) + layer.scan(tile));
+    slowest = std::max(slowest, layer.alone(tile));
   }
-  const double own_weights = layer.vectors * (layer.input_width + layer.hidden) * cost::kPartRows;
-  const double lines = divide_up(stack.hidden * sizeof(T), kCacheLine) + 1;
-  const double crossing =
-      lines * stack.directions * layout.tokens() * cost::kCrossingLine / threads;
-  const double whole = plan_scan(stack, stack.widest_input(), threads).cost + crossing;
-  return (slowest + own_weights) * stack.directions * cost::kPartsMargin < whole ? threads : 1;
+  double crossing = layer.state_lines * layout.tokens() * cost::kCrossingLine / threads;
+  if (stack.frozen) {  // only what one direction hands to the other's next layer crosses
+    crossing *= (stack.directions - 1.0) * (stack.layers - 1) / stack.layers;
+    slowest += cost::kPartSetup;
+  } else {
+    slowest += layer.vectors * (layer.input_words + layer.hidden_words) * cost::kPartRows;
+    slowest *= cost::kPartsMargin;
+  }
+  const double whole = plan_scan(stack, stack.widest_input(), threads).cost;
+  return (slowest - crossing) * stack.directions < whole ? threads : 1;
 }
 
 // Calls pack(direction, team) for the directions that run at once, from `first`. If it can be, the

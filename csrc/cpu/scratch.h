@@ -15,8 +15,19 @@ namespace pyopinion::cpu {
 
 constexpr int64_t kCacheLine = 64, kHugePage = 2 << 20;  // bytes
 
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool kSanitised =
+    true;  // then every buffer is a block of the heap, and overruns are seen
+#else
+constexpr bool kSanitised = false;
+#endif
+
 struct Free {
-  void operator()(char* memory) const { std::free(memory); }
+  void* mapping = nullptr;  // if the memory is not the heap's
+  int64_t bytes = 0;
+  void operator()(char* memory) const {
+    mapping ? void(munmap(mapping, bytes)) : std::free(memory);
+  }
 };
 using Memory = std::unique_ptr<char, Free>;
 
@@ -31,16 +42,22 @@ inline void prefer_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int6
 #endif
 }
 
-// For weights that should stay in L2. Scattered small pages would crowd some of its sets, so from
-// half of its size on they get whole huge pages.
+// For weights that are read again and again. From half a megabyte on they get huge pages, without
+// which they stream from L3 at two thirds of the speed. The heap's pages are small already.
 inline Memory allocate_resident(int64_t bytes) {
-  const int64_t unit = bytes >= kHugePage / 4 ? kHugePage : kCacheLine;
-  Memory memory(static_cast<char*>(std::aligned_alloc(unit, round_up(bytes, unit))));
-  if (!memory) throw std::bad_alloc();
 #ifdef MADV_HUGEPAGE
-  if (unit == kHugePage) madvise(memory.get(), round_up(bytes, unit), MADV_HUGEPAGE);
+  if (bytes >= kHugePage / 4 && !kSanitised) {
+    const int64_t whole = round_up(bytes, kHugePage), mapped = whole + kHugePage;
+    void* const start =
+        mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) return {};
+    char* const memory =
+        reinterpret_cast<char*>(round_up(reinterpret_cast<intptr_t>(start), kHugePage));
+    madvise(memory, whole, MADV_HUGEPAGE);
+    return {memory, {start, mapped}};
+  }
 #endif
-  return memory;
+  return Memory(static_cast<char*>(std::aligned_alloc(kCacheLine, bytes)));
 }
 
 // Each calling thread keeps one block between calls: faulting fresh pages in costs a small layer
@@ -54,7 +71,7 @@ class Scratch {
     if (wanted_ <= kept_.bytes) return;
     extra_.clear();
     kept_ = {};
-    kept_.memory = allocate(wanted_);
+    kept_.memory = wanted_ < kHugePage ? allocate(wanted_) : allocate_resident(wanted_);
     kept_.bytes = kept_.memory ? wanted_ : 0;
   }
 
@@ -71,11 +88,7 @@ class Scratch {
   }
 
  private:
-#ifdef __SANITIZE_ADDRESS__
-  static constexpr int64_t kKeptBytes = 0;  // separate blocks, so that overruns are seen
-#else
-  static constexpr int64_t kKeptBytes = 32 << 20;
-#endif
+  static constexpr int64_t kKeptBytes = kSanitised ? 0 : 32 << 20;
 
   struct Block {
     Memory memory;

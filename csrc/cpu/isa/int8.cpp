@@ -97,9 +97,11 @@ void round_rows(Rows<const float> source, int64_t rows, int64_t depth, Rows<floa
     for (int64_t row = first; row < end; ++row) {
       const float *const values = source[row], inverse_step = inverse_steps[row - first];
       const float offset = kRounder + scales[row].zero;
+      const float* const coming = source[least(row + kRows, rows - 1)];
       char* const target = reinterpret_cast<char*>(words[row]);
       for_each_vector<float>(0, depth, [&](int64_t k, auto lanes) PYOPINION_INLINE_LAMBDA {
         const Integers levels = (Integers)(lanes.get(values + k) * inverse_step + offset);
+        __builtin_prefetch(coming + k);
         const auto bytes = low_bytes(levels);
         __builtin_memcpy(target + k, &bytes, kWidth);
       });

@@ -34,6 +34,7 @@ PYOPINION_INLINE Vector<int32_t> in_every_lane(const float* word) {
 
 // A block's sums, one row of the panel and one element of `a` must fit the registers.
 constexpr int kPanelVectors = kRegisters / 8;
+constexpr int kBytesAhead = 2048;  // 1 KB to 4 KB timed alike on Zen 5
 constexpr int block_rows(int vectors) { return vectors == kPanelVectors ? 6 : 8; }
 
 template <class Format, int BlockRows, int Vectors, class T = typename Format::Word>
@@ -53,6 +54,12 @@ void multiply_block(const PanelProduct<T>& product, int64_t first_row) {
     Vector<T> weights[Vectors];
     PYOPINION_UNROLL
     for (int v = 0; v < Vectors; ++v) weights[v] = load(b + v * kLanes<T>);
+    // A thin block waits for its weights, and the processor's own prefetch stops at every page.
+    if constexpr (BlockRows <= 3) {
+      PYOPINION_UNROLL
+      for (int byte = 0; byte < Vectors * kVectorBytes; byte += 64)
+        __builtin_prefetch(reinterpret_cast<const char*>(b) + kBytesAhead + byte);
+    }
     PYOPINION_UNROLL
     for (int row = 0; row < BlockRows; ++row) {
       PYOPINION_UNROLL
