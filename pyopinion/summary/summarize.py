@@ -61,7 +61,7 @@ def summarize(
         for texts, groups in source:
             tally.add(texts, groups, mentions(texts))
     summary = tally.summary(len(named) or top, named)
-    if summary.texts and not summary.aspects:
+    if summary.texts and not summary.aspects and isinstance(model, RatingClassifier):
         cause = (
             "no aspect was found. A ratings model finds them only in English, and in enough text"
         )

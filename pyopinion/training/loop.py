@@ -58,7 +58,8 @@ class _Trainer:
             if self.checkpoint and isinstance(error, TrainingError):  # it would only fail again
                 self.checkpoint.path.unlink(missing_ok=True)
             if self.checkpoint and self.history and self.checkpoint.best_path.exists():
-                self.run.say(f"the best model so far is in {self.checkpoint.best_path}")
+                more = "; --resume continues the run" * self.checkpoint.path.exists()
+                self.run.say(f"the best model so far is in {self.checkpoint.best_path}{more}")
             raise
         self.finish()
         return self.history
