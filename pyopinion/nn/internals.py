@@ -63,6 +63,13 @@ def hidden_from_dynamo(function: Function) -> Function:
     return cast(Function, torch.compiler.disable(function))
 
 
+def scan(*arguments: Any, **options: Any) -> Any:
+    """The loop that ONNX export turns into a Scan."""
+    from torch._higher_order_ops.scan import scan
+
+    return scan(*arguments, **options)
+
+
 def holds(condition: bool) -> bool:
     """A test of sizes. While compiling, one that depends on a tensor's values counts as false."""
     if not torch.compiler.is_compiling():

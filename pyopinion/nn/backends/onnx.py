@@ -87,12 +87,10 @@ def _node(layer: Call) -> Outputs:
 def _scan_node(
     advance: reference.Advance, carried: list[Tensor], inputs: list[Tensor], reverse: bool
 ) -> tuple[list[Tensor], Tensor]:
-    from torch._higher_order_ops.scan import scan
-
     def without_aliases(before: list[Tensor], now: list[Tensor]) -> tuple[list[Tensor], Tensor]:
         after, output = advance(before, now)
         return [tensor.clone() for tensor in after], output.clone()
 
     first = [tensor.clone() for tensor in carried]
-    last, outputs = scan(without_aliases, first, inputs, reverse=reverse)
+    last, outputs = internals.scan(without_aliases, first, inputs, reverse=reverse)
     return list(last), outputs
