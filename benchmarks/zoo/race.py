@@ -51,7 +51,7 @@ def row(exhibit: Exhibit, rounds: int) -> list[str]:
                 survey = Survey(model, run)
             layers[way].append(sum(survey.seconds.values()))
             kernels = {kernel for counts in survey.kernels.values() for kernel in counts}
-            if way != "torch" and not all("fused CPU scan" in kernel for kernel in kernels):
+            if way != "torch" and {"fused CPU scan" in kernel for kernel in kernels} != {True}:
                 raise RuntimeError(f"{way} is not all on our kernels: {kernels}")
     errors = {way: relative_error(answer, answers["torch"]) for way, answer in answers.items()}
     if not all(error <= ROUNDING for way, error in errors.items() if way != "int8"):
