@@ -84,6 +84,12 @@ class Inputs:
             torch.from_numpy(self.lengths[sentences]),
         )
 
+    def sampled_context(self) -> torch.Tensor:
+        """The cached encoder features of up to a batch's worth of tokens, from all over."""
+        assert self._context is not None
+        step = -(-len(self._context) // _INFERENCE_TOKENS)
+        return upload(self._context[::step].float(), self._device)
+
     def in_order(self) -> Iterator[Batch]:
         """All sentences, in batches of about equal size. The layers group them by length."""
         for first, end in cuts(self._starts, _INFERENCE_TOKENS):

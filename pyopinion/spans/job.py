@@ -22,7 +22,7 @@ from pyopinion.spans.model import SpanTagger
 from pyopinion.spans.network import Networks
 from pyopinion.spans.recipes import Recipe
 from pyopinion.spans.table import SpanTable
-from pyopinion.spans.thresholds import best_thresholds
+from pyopinion.spans.thresholds import best_thresholds, usual_thresholds
 from pyopinion.spans.tokenized import Style, flatten, flatten_links, labels_of
 from pyopinion.spans.types import Example
 from pyopinion.spans.words import Spellings, WordVectors
@@ -38,7 +38,7 @@ _FEW_UPDATES, _FEW_SPANS = 300, 100
 # Each layer of small initial weights shrinks the signal, and past this many nothing is learned.
 _SMALL_LAYERS = 3
 _LINK_WEIGHT = 1.0
-_LEAST_SCORES = (0.3, 0.2, 0.4, 0.5, 0.1)  # of an opinion; the first of equally good ones wins
+_LEAST_SCORES = (0.4, 0.5, 0.3, 0.6, 0.2)  # of an opinion; the first of equally good ones wins
 
 
 class TaggerJob(Job):
@@ -91,6 +91,8 @@ class TaggerJob(Job):
         if linking:
             spans, links = flatten_links(train, labels, style)
             self.links = GoldLinks(spans, links, linking.roles(labels), self.train.lengths)
+            if encoder:
+                network.standardise(self.train.sampled_context())
 
     def batches(self, random: np.random.Generator) -> Sequence[Integers]:
         order = random.permutation(len(self.train.lengths))
@@ -148,7 +150,9 @@ class TaggerJob(Job):
         """Proportional F1s. It also sets the thresholds that suit the present weights."""
         probabilities, lengths = self.tagger.probabilities(self.dev), self.dev.lengths
         overlapping = self.tagger.overlapping
-        if self.recipe.tune_thresholds:
+        if self.recipe.tune_thresholds and self.examples[0] is self.examples[1]:
+            self.tagger.thresholds = usual_thresholds(len(self.labels))
+        elif self.recipe.tune_thresholds:
             self.tagger.thresholds = best_thresholds(
                 probabilities, lengths, overlapping, self.dev_spans
             )

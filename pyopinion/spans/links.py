@@ -16,6 +16,7 @@ from pyopinion.spans.types import HOLDER, TARGET, Example, Opinion, Span, Tagged
 from pyopinion.text.ragged import Integers, edges, ranges
 
 _EXPRESSION, _TARGET, _HOLDER, _NO_ROLE = range(4)
+LIKELY = 0.5  # the chance above which a holder or a further piece is taken
 _REACH = 16  # spans; a pair is at most this far apart, which keeps time linear in the text
 _GAPS = np.array([0, 1, 2, 3, 4, 5, 7, 10, 15, 25])  # tokens between two spans, in classes
 _MOST_BETWEEN = 3
@@ -43,7 +44,7 @@ class Linking(NamedTuple):
     """How a tagger's labels make opinions."""
 
     polarities: Sequence[str]  # the labels of expressions
-    least_score: float = 0.25  # of an opinion
+    least_score: float = 0.4  # of an opinion
 
     @classmethod
     def of(cls, examples: Sequence[Example]) -> "Linking | None":
@@ -134,7 +135,7 @@ def opinions_of(
     parts: dict[int, tuple[Span, ...]] = {}  # by leader, where there are several pieces
     for first, second, chance in pairs:
         pieces = first != second and spans[first].label == spans[second].label
-        if pieces and chance > 0.5 and second not in leaders:
+        if pieces and chance > LIKELY and second not in leaders:
             leader = leaders[second] = leaders.get(first, first)
             parts[leader] = tuple(sorted((*parts.get(leader, (spans[leader],)), spans[second])))
 
@@ -152,7 +153,7 @@ def opinions_of(
             continue
         elif other.label == TARGET:
             scores[key] = max(chance * own.score * other.score, scores.get(key, 0))
-        elif chance > 0.5:
+        elif chance > LIKELY:
             holders[key[0]] = max((chance, key[1]), holders.get(key[0], (0, 0)))
 
     def part(leader: int) -> tuple[Span, ...]:

@@ -18,7 +18,7 @@ from pyopinion.spans.decoding import TAGS, Floats, Thresholds, decode
 from pyopinion.spans.encoder import Encoder
 from pyopinion.spans.inputs import Batch, Inputs, Sources
 from pyopinion.spans.link_metrics import Matching, linked_texts
-from pyopinion.spans.links import Linking, Links, opinions_of, pairs_of
+from pyopinion.spans.links import LIKELY, Linking, Links, opinions_of, pairs_of
 from pyopinion.spans.metrics import Scores, check_shared_label, score_tables
 from pyopinion.spans.mistakes import mistakes
 from pyopinion.spans.network import Architecture, Dropout, Networks
@@ -165,7 +165,7 @@ class SpanTagger(Model[TaggedText]):
         if self.linking and len(order):
             pairs = pairs_of(spans, self.linking.roles(self.labels), lengths)
             chance = self.network.link_logits(outputs, spans, pairs).mean(0).sigmoid().cpu().numpy()
-            keep = chance >= self.linking.least_score
+            keep = chance >= min(self.linking.least_score, LIKELY)
             links = Links(pairs.first[keep], pairs.second[keep], chance[keep])
         return Found(spans, scores[order], links)
 

@@ -14,6 +14,8 @@ from pyopinion.spans.links import Pairs
 from pyopinion.spans.table import SpanTable
 
 _CONTEXT_SCALE = 0.5  # brings standardised encoder features near the word vectors' size
+_STANDARD_SPREAD = 1.0
+_LEAST_SPREAD = 0.01  # so that a constant dimension's noise stays small
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,8 @@ class Network(torch.nn.Module):
 class Networks(torch.nn.Module):
     """For each member of the ensemble, one network for all labels or one for each."""
 
+    standard: torch.Tensor | None
+
     def __init__(
         self,
         shape: Architecture,
@@ -135,9 +139,22 @@ class Networks(torch.nn.Module):
             Network(shape, sources, share, dropout, linked) for share in shares * shape.members
         ]
         self.networks = torch.nn.ModuleList(self.parts)
+        # A few of an encoder's dimensions dwarf the others. This evens them out: a shift, a scale.
+        standard = None
+        if linked and sources.encoder:
+            standard = torch.tensor([[0.0], [1.0]]).repeat(1, sources.encoder.width)
+        self.register_buffer("standard", standard)
+
+    def standardise(self, context: torch.Tensor) -> None:
+        """Take each dimension's mean and spread from the encoder's features of some tokens."""
+        if self.standard is not None:
+            spread, mean = torch.std_mean(context, dim=0, correction=0)
+            self.standard.copy_(torch.stack([mean, _STANDARD_SPREAD / (spread + _LEAST_SPREAD)]))
 
     def forward(self, batch: Batch) -> tuple[torch.Tensor, list[torch.Tensor]]:
         """Logits, [members, labels, tags, tokens], and every layer's output."""
+        if self.standard is not None and batch.context is not None:
+            batch = batch._replace(context=(batch.context - self.standard[0]) * self.standard[1])
         logits, outputs = zip(*(network(batch) for network in self.parts), strict=True)
         by_member = torch.cat(logits).unflatten(0, (self.members, -1))
         return by_member, [output for own in outputs for output in own]

@@ -1,5 +1,6 @@
 import string
 
+import linked_sample
 import pytest
 import torch
 
@@ -80,6 +81,20 @@ def test_training_encodes_once_and_the_model_knows_its_encoder(tmp_path, sample,
     save_encoder(tmp_path / "bert", seed=1)
     with pytest.raises(InputError, match="has changed"):
         pyopinion.load(tmp_path / "model")
+
+
+def test_a_linked_tagger_evens_out_its_encoders_dimensions(tmp_path):
+    save_encoder(tmp_path / "bert")
+    records = linked_sample.records(50)
+    options = {"hidden": 8, "layers": 1, "members": 1, "rate": 0.03, "epochs": 12, "quiet": True}
+    model = train(records, records, encoder=str(tmp_path / "bert"), device="cpu", **options)
+    texts = [record["text"] for record in records]
+    mean, scale = model.network.standard
+    evened = (model.sources.encoder.features([tuple(t.split()) for t in texts]) - mean) * scale
+    torch.testing.assert_close(evened.mean(0), torch.zeros(16), atol=0.05, rtol=0)
+    torch.testing.assert_close(evened.std(0), torch.ones(16), atol=0.1, rtol=0)
+    model.save(tmp_path / "model")
+    assert pyopinion.load(tmp_path / "model", "cpu").predict(texts) == model.predict(texts)
 
 
 def test_a_folder_without_an_encoder_is_refused(tmp_path):

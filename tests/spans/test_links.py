@@ -106,6 +106,13 @@ def test_semeval_output_keeps_ids_and_whole_tokens(model, run, tmp_path):
     ]
 
 
+@pytest.mark.filterwarnings("ignore:.*nothing but O")
+def test_the_papers_recipe_learns_links_too():
+    options = {"recipe": "paper", "hidden": 16, "layers": 1, "epochs": 60, "rate": 0.004}
+    tagger = train(linked_sample.records(40), UNSEEN, quiet=True, device="cpu", **options)
+    assert tagger.evaluate(UNSEEN).opinions.graph.f1 > 0.5
+
+
 def test_cross_validation_reports_opinions():
     result = cross_validate(linked_sample.records(100), folds=2, epochs=8, **QUICK)
     f1s = [scores.opinions.graph.f1 for scores in result.folds.values()]

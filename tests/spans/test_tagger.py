@@ -41,6 +41,18 @@ def test_the_demo_tags_unseen_text(tagger):
     assert neutral.spans == ()
 
 
+def test_examples_too_few_to_hold_out_still_generalise():
+    examples = [
+        ("We loved the view.", [(3, 8, "OPINION")]),
+        ("The children loved it.", [(13, 18, "OPINION")]),
+        ("The staff were rude.", [(15, 19, "OPINION")]),
+        (["The", "lift", "is", "on", "the", "left", "."], ["O"] * 7),
+    ] * 20
+    tagger = train(examples, epochs=20, quiet=True, device="cpu")
+    assert not tagger.thresholds.span.any()
+    assert found(tagger.predict(["The staff loved the lift."])[0]) == [("loved", "OPINION")]
+
+
 def test_offsets_index_the_input(tagger, sample):
     long = "😀 \ud800 <br />  " + "\n\n".join(example.text for example in sample)
     texts = ["", long, " \n", demo.EXAMPLES[3]]
