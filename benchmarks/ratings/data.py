@@ -54,8 +54,8 @@ class Data:
         if "dev" in self.files:
             self.dev = Part.read(self.files["dev"])
         else:
-            corpus = Corpus.read(self.train.pairs, Vocabulary())
-            self.train, self.dev = map(self.train.take, corpus.hold_out(np.random.default_rng(0)))
+            corpus = Corpus.read(self.train.pairs, Vocabulary(), grow=True)
+            self.train, self.dev = map(self.train.take, corpus.hold_out(seed=0))
 
     @cached_property
     def vectors(self) -> Path:

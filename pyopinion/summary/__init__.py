@@ -1,6 +1,6 @@
 """What people praise and complain about, over any number of reviews."""
 
-from pyopinion.summary.summarize import summarize
+from pyopinion.summary.reviews import summarize
 from pyopinion.summary.types import Aspect, Group, Quote, Summary
 
 __all__ = ["Aspect", "Group", "Quote", "Summary", "summarize"]
