@@ -8,7 +8,9 @@ from pyopinion.nn.call import Call, Gradients, Results
 SAVED_HEADER: int
 
 class Frozen:
-    def __init__(self, call: Call, product: str, /) -> None: ...
+    def __init__(
+        self, cell: str, weights: list[Tensor], directions: int, bias: bool, product: str, /
+    ) -> None: ...
     @property
     def product(self) -> str: ...
     def project(self, input: Tensor, threads: int, output: Tensor, /) -> None: ...
@@ -23,6 +25,43 @@ class Frozen:
         /,
     ) -> Any: ...
 
+def run_dense(
+    cell: str,
+    weights: list[Tensor],
+    directions: int,
+    bias: bool,
+    input: object,
+    hx: object,
+    batch_first: bool,
+    records_gradients: bool,
+    threads: int,
+    /,
+) -> Any: ...
+def step(
+    cell: str,
+    weights: list[Tensor],
+    input: object,
+    hx: object,
+    records_gradients: bool,
+    threads: int,
+    /,
+) -> tuple[Any, Tensor | None] | None: ...
+def step_backward(
+    cell: str,
+    weights: list[Tensor],
+    input: Tensor,
+    h0: Tensor | None,
+    saved: Tensor,
+    d_h: Tensor | None,
+    d_c: Tensor | None,
+    wants_input: bool,
+    wants_state: bool,
+    threads: int,
+    /,
+) -> tuple[Tensor | None, Tensor | None, Tensor | None, Tensor] | None: ...
+def step_gradients(
+    cell: str, records: Tensor, threads: int, d_weights: list[Tensor], /
+) -> None: ...
 def products() -> dict[str, list[str]]: ...
 def forward(call: Call, threads: int, results: Results, frozen: Frozen | None = None) -> None: ...
 def backward(

@@ -34,11 +34,11 @@ class Backward {
     const int at_once = plan_.directions_at_once;
     for (int direction = 0; direction < stack.directions; ++direction) {
       if (!buffers.d_parameters.empty()) previous_[direction] = index_previous_states(direction);
-      dx_[direction] = direction < at_once ? take_by_token(stack.gate_width()) : dx_[0];
-      dr_[direction] = dx_[direction];
-      if (stack.cell.split_gradient) {
-        dr_[direction] = direction < at_once ? take_by_token(stack.gate_width()) : dr_[0];
-      }
+      const auto room = [&](Rows<T> given, Rows<T> first) {
+        return given.data ? given : direction < at_once ? take_by_token(stack.gate_width()) : first;
+      };
+      dx_[direction] = room(buffers.dx, dx_[0]);
+      dr_[direction] = stack.cell.split_gradient ? room(buffers.dr, dr_[0]) : dx_[direction];
     }
     if (stack.layers > 1) d_below_[0] = d_below_[1] = take_by_token(stack.output_width());
     // A second direction reads the gradient from above after the first has written the one below.

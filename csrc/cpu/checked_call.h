@@ -37,6 +37,49 @@ T* fresh(const TensorView& view) {
   return data;
 }
 
+// A call's weights or, without const, their gradients.
+template <class Element, class T>
+std::vector<Parameters<Element>> parameters_of(const Layers<T>& layers, const py::list& tensors,
+                                               bool bias) {
+  const size_t scans = layers.layers * layers.directions, per_scan = bias ? 4 : 2;
+  if (tensors.size() != scans * per_scan) throw py::value_error("wrong number of weights");
+  std::vector<Parameters<Element>> all(scans);
+  const int64_t rows = layers.gate_width();
+  for (size_t scan = 0; scan < scans; ++scan) {
+    const auto next = [&](size_t index, std::initializer_list<int64_t> shape) {
+      const TensorView view(tensors[scan * per_scan + index], "a weight");
+      return (std::is_const_v<Element> ? dense<T> : fresh<T>)(view.required().shaped(shape));
+    };
+    const int layer = scan / layers.directions;
+    if (layers.projects(layer)) all[scan].w_ih = next(0, {rows, layers.input_width(layer)});
+    all[scan].w_hh = next(1, {rows, layers.hidden});
+    if (bias) {
+      all[scan].b_ih = next(2, {rows});
+      all[scan].b_hh = next(3, {rows});
+    }
+  }
+  return all;
+}
+
+template <class T>
+Layers<T> layers_of(const Kernels<T>& kernels, CellKind kind, const py::list& weights,
+                    int directions, bool bias, int64_t features, bool projected = false,
+                    bool masked = false) {
+  if (directions < 1 || directions > 2 || weights.size() < (bias ? 4u : 2u) * directions)
+    throw py::value_error("the weights make no whole layers");
+  Layers<T> layers{.kernels = kernels,
+                   .kind = kind,
+                   .cell = shape_of(kind, masked),
+                   .layers = static_cast<int>(weights.size() / ((bias ? 4 : 2) * directions)),
+                   .directions = directions,
+                   .features = features,
+                   .hidden = TensorView(weights[1], "weight_hh").size(1),
+                   .projected = projected};
+  if (layers.hidden < 1 || features < 1) throw py::value_error("sizes must be positive");
+  layers.parameters = parameters_of<const T>(layers, weights, bias);
+  return layers;
+}
+
 template <class T>
 class CheckedCall {
  public:
@@ -44,35 +87,11 @@ class CheckedCall {
   CheckedCall(const CallView& view, int threads, const Frozen* frozen, bool bfloat16 = false)
       : call(view),
         layout_(call.sequences()),
-        per_scan_(call.bias ? 4 : 2),
-        stack(stack_of(threads, frozen, bfloat16)) {
-    if (!frozen) read_weights();
+        stack(layers(frozen, bfloat16), layout_, scratch_, threads) {
     stack.projected = call.projected;
     stack.input = by_token(
         call.input, stack.projected ? stack.directions * stack.gate_width() : stack.features);
     stack.mask = states(call.mask, "mask");
-  }
-
-  template <class Element>
-  std::vector<Parameters<Element>> parameters(const py::list& tensors) const {
-    const size_t scans = stack.layers * stack.directions;
-    if (tensors.size() != scans * per_scan_) throw py::value_error("wrong number of weights");
-    std::vector<Parameters<Element>> all(scans);
-    const int64_t rows = stack.gate_width();
-    for (size_t scan = 0; scan < scans; ++scan) {
-      const auto next = [&](size_t index, std::initializer_list<int64_t> shape) {
-        const TensorView view(tensors[scan * per_scan_ + index], "a weight");
-        return (std::is_const_v<Element> ? dense<T> : fresh<T>)(view.required().shaped(shape));
-      };
-      const int layer = scan / stack.directions;
-      if (stack.projects(layer)) all[scan].w_ih = next(0, {rows, stack.input_width(layer)});
-      all[scan].w_hh = next(1, {rows, stack.hidden});
-      if (per_scan_ == 4) {
-        all[scan].b_ih = next(2, {rows});
-        all[scan].b_hh = next(3, {rows});
-      }
-    }
-    return all;
   }
 
   T* states(py::handle tensor, const char* name) const {
@@ -81,8 +100,7 @@ class CheckedCall {
   }
 
   T* saved(const TensorView& view) const {
-    if (view && view.elements() < kSavedHeader + stack.layers * stack.saved_per_layer())
-      view.fail("is too small");
+    if (view && view.elements() < stack.saved_size()) view.fail("is too small");
     return fresh<T>(view);
   }
 
@@ -107,43 +125,17 @@ class CheckedCall {
                : view.shaped({call.input.size(0), width});
   }
 
-  Stack<T> stack_of(int threads, const Frozen* frozen, bool bfloat16) {
-    if (frozen) {
-      if constexpr (std::is_same_v<T, float>) return frozen->stack(layout_, scratch_, threads);
-      call.input.fail("has the wrong dtype");
+  Layers<T> layers(const Frozen* frozen, bool bfloat16) const {
+    if (!frozen) {
+      return layers_of(kernels<T>(bfloat16), call.cell, call.weights, call.directions, call.bias,
+                       call.input.size(-1), call.projected, !call.mask.is_none());
     }
-    return {.kernels = kernels<T>(bfloat16),
-            .layout = &layout_,
-            .scratch = scratch_,
-            .kind = call.cell,
-            .cell = shape_of(call.cell, !call.mask.is_none()),
-            .layers = 0,
-            .directions = call.directions,
-            .threads = std::clamp(threads, 1, kMostThreads),
-            .batch = layout_.batch(),
-            .features = call.input.size(-1),
-            .hidden = 0,
-            .projected = call.projected,
-            .input = {},
-            .parameters = {},
-            .mask = nullptr};
-  }
-
-  void read_weights() {
-    const py::list& weights = call.weights;
-    if (stack.directions < 1 || stack.directions > 2 || weights.empty() ||
-        weights.size() % (per_scan_ * stack.directions)) {
-      throw py::value_error("the weights make no whole layers");
-    }
-    stack.layers = weights.size() / (per_scan_ * stack.directions);
-    stack.hidden = TensorView(weights[1], "weight_hh").size(1);
-    if (stack.hidden < 1 || stack.features < 1) throw py::value_error("sizes must be positive");
-    stack.parameters = parameters<const T>(weights);
+    if constexpr (std::is_same_v<T, float>) return *frozen;
+    call.input.fail("has the wrong dtype");
   }
 
   Scratch scratch_;
   const Layout layout_;
-  const size_t per_scan_;
 
  public:
   Stack<T> stack;

@@ -1,141 +1,180 @@
-// A frozen layer's call on a dense batch, from its arguments to its results with no Python between:
-// a step of a small layer takes less time than Python needs to allocate one tensor.
+// A module's call on a dense batch, from its arguments to its results with no Python between: a
+// step of a small layer takes less time than Python needs to describe it. Anything unusual, wrong
+// or not, gets None, and the caller then takes the general route, which also explains faults.
 #pragma once
 
 #include "csrc/cpu/checked_call.h"
-#include "csrc/cpu/frozen.h"
+#include "csrc/cpu/new_tensor.h"
 
 namespace pyopinion::cpu {
 
-// A float32 tensor that torch has from us, with its description in the same allocation.
-class NewTensor {
- public:
-  struct Shape {
-    int dimensions;
-    int64_t sizes[3];
-  };
-
-  // Contiguous, unless its first two dimensions are `swapped` in memory.
-  explicit NewTensor(Shape shape, bool swapped = false) {
-    int64_t elements = 1, strides[3] = {};
-    for (int place = shape.dimensions - 1; place >= 0; --place) {
-      const int dimension = swapped && place < 2 ? 1 - place : place;
-      strides[dimension] = elements;
-      elements *= std::max<int64_t>(shape.sizes[dimension], 1);
-    }
-    // malloc is several times as fast as an aligned allocation.
-    const int64_t bytes = elements * sizeof(float);
-    auto* const header = static_cast<Header*>(std::malloc(sizeof(Header) + kCacheLine + bytes));
-    if (!header) throw std::bad_alloc();
-    data = reinterpret_cast<float*>(round_up(reinterpret_cast<intptr_t>(header + 1), kCacheLine));
-    prefer_huge_pages(data, bytes);
-    *header = {{}, shape, {strides[0], strides[1], strides[2]}};
-    header->managed.version = {DLPACK_MAJOR_VERSION, 0};
-    header->managed.deleter = [](DLManagedTensorVersioned* self) { std::free(self); };
-    header->managed.dl_tensor = {data,
-                                 {kDLCPU, 0},
-                                 shape.dimensions,
-                                 {kDLFloat, 32, 1},
-                                 header->shape.sizes,
-                                 header->strides,
-                                 0};
-    void* made = nullptr;
-    if (dlpack::table->managed_tensor_to_py_object_no_sync(&header->managed, &made) != 0)
-      throw py::error_already_set();
-    object = py::reinterpret_steal<py::object>(static_cast<PyObject*>(made));
-  }
-
-  py::object object;
-  float* data;
-
- private:
-  struct Header {
-    DLManagedTensorVersioned managed;
-    Shape shape;
-    int64_t strides[3];
-  };
-};
-
-// A view of a float32 tensor on the host whose memory says all that matters of it, or of None.
-inline TensorView view_if_plain(py::handle tensor, bool records_gradients) {
-  static PyObject* const is_neg = PyUnicode_InternFromString("is_neg");
-  const TensorView none(py::none(), "");
-  if (Py_TYPE(tensor.ptr()) != dlpack::tensor_type) return none;
-  if (records_gradients && FIELD(tensor, requires_grad).ptr() != Py_False) return none;
-  PyObject* const negated = PyObject_CallMethodNoArgs(tensor.ptr(), is_neg);
-  if (!negated) throw py::error_already_set();
-  if (py::reinterpret_steal<py::object>(negated).ptr() != Py_False) return none;
-  try {
-    const TensorView view(tensor, "a tensor");
-    return view.dtype() == Dtype::kFloat32 && view.device_kind() == DeviceKind::kCpu ? view : none;
-  } catch (const std::exception&) {  // sparse, meta or nested, for example
-    return none;
-  }
+inline bool is_negated(py::handle tensor) {
+  static PyObject* const name = PyUnicode_InternFromString("is_neg");
+  const auto answer =
+      py::reinterpret_steal<py::object>(PyObject_CallMethodNoArgs(tensor.ptr(), name));
+  if (!answer) throw py::error_already_set();
+  return answer.ptr() != Py_False;
 }
 
-// What the module's forward returns. For anything unusual, wrong or not, it returns None,
-// and the caller takes the general route, which also explains faults. A layer takes
-// [steps, batch, features], with states [L * D, batch, H]; a cell has no steps and no L * D, and
-// returns only its state. Either may lack the batch.
-inline py::object run_dense(const Frozen& frozen, py::handle input_tensor, py::handle hx,
-                            bool is_cell, bool batch_first, bool records_gradients, int threads) {
-  const TensorView input = view_if_plain(input_tensor, records_gradients);
-  const int dimensions = input.dimensions();
-  const bool batched = dimensions == 3 - is_cell, swapped = batched && batch_first;
-  if ((!batched && dimensions != 2 - is_cell) || input.elements() == 0 ||
-      input.size(-1) != frozen.features || (input.stride(-1) != 1 && frozen.features > 1) ||
-      (is_cell && frozen.layers * frozen.directions > 1)) {
-    return py::none();
-  }
-  const int time = swapped, across = is_cell ? 0 : 1 - time;
-  const int64_t steps = is_cell ? 1 : input.size(time), batch = batched ? input.size(across) : 1;
+// A look at a call's tensors that throws nothing in the usual cases, since throwing is slow.
+class Survey {
+ public:
+  explicit Survey(bool records_gradients) : records_gradients_(records_gradients) {}
 
-  NewTensor::Shape state_shape{};
-  if (!is_cell) state_shape.sizes[state_shape.dimensions++] = frozen.layers * frozen.directions;
-  if (batched) state_shape.sizes[state_shape.dimensions++] = batch;
-  state_shape.sizes[state_shape.dimensions++] = frozen.hidden;
-  ForwardBuffers<float> buffers{};
-  const bool is_pair = frozen.cell.states == 2;
-  for (int s = 0; s < frozen.cell.states && !hx.is_none(); ++s) {
-    if (is_pair && !(PyTuple_Check(hx.ptr()) && PyTuple_GET_SIZE(hx.ptr()) == 2)) return py::none();
-    const TensorView state =
-        view_if_plain(is_pair ? PyTuple_GET_ITEM(hx.ptr(), s) : hx, records_gradients);
-    bool fits = state.dimensions() == dimensions;
-    for (int64_t d = dimensions - 1, stride = 1; fits && d >= 0; stride *= state.size(d--)) {
-      fits = state.size(d) == state_shape.sizes[d] &&
-             (state.size(d) == 1 || state.stride(d) == stride);
+  // A tensor, None, or a list or tuple of them.
+  Survey& add(py::handle value) {
+    static PyObject* const parameter_type =
+        py::object(py::module_::import("torch.nn").attr("Parameter")).release().ptr();
+    PyObject* const object = value.ptr();
+    if (PyList_CheckExact(object) || PyTuple_CheckExact(object)) {
+      for (Py_ssize_t index = 0; index < PySequence_Fast_GET_SIZE(object); ++index)
+        add_one(PySequence_Fast_GET_ITEM(object, index), parameter_type);
+    } else if (!value.is_none()) {
+      add_one(value, parameter_type);
     }
-    if (!fits) return py::none();
-    buffers.initial[s] = state.data<const float>();
+    return *this;
   }
 
-  py::object states[2];
-  for (int s = 0; s < frozen.cell.states; ++s) {
-    const NewTensor state(state_shape);
-    states[s] = state.object;
-    buffers.final[s] = state.data;
-  }
-  py::object result = is_pair ? py::make_tuple(states[0], states[1]) : states[0];
-  float* output = buffers.final[0];  // a cell's output is its new state
-  if (!is_cell) {
-    NewTensor::Shape shape{dimensions, {input.size(0), input.size(1)}};
-    shape.sizes[dimensions - 1] = frozen.directions * frozen.hidden;
-    const NewTensor sequences(shape, swapped);
-    result = py::make_tuple(sequences.object, result);
-    output = sequences.data;
+  bool plain = true;  // each tensor's memory says all there is to know of its values
+  bool needs_gradient = false;
+
+ private:
+  void add_one(py::handle tensor, PyObject* parameter_type) {
+    PyTypeObject* const type = Py_TYPE(tensor.ptr());
+    plain = plain &&
+            (type == dlpack::tensor_type || reinterpret_cast<PyObject*>(type) == parameter_type) &&
+            !is_negated(tensor);
+    if (plain && records_gradients_ && !needs_gradient)
+      needs_gradient = FIELD(tensor, requires_grad).ptr() == Py_True;
   }
 
-  const int64_t step_stride = is_cell ? 0 : input.stride(time);
-  const int64_t sequence_stride = batched ? input.stride(across) : 0;
-  {
-    const py::gil_scoped_release release;
-    Scratch scratch;
-    const Layout layout(Sequences::padded(steps, batch, nullptr));
-    Stack<float> stack = frozen.stack(layout, scratch, threads);
-    stack.input = layout.by_token(input.data<const float>(), step_stride, sequence_stride, scratch);
-    run_forward(stack, output, buffers);
+  bool records_gradients_;
+};
+
+// Calls `action` with the input's view and a value of its element type.
+template <class Action>
+py::object try_with_input(py::handle tensor, Action action) {
+  try {
+    const TensorView input(tensor, "input");
+    if (input.elements() > 0 && input.device_kind() == DeviceKind::kCpu) {
+      if (input.dtype() == Dtype::kFloat32) return action(input, float{});
+      if (input.dtype() == Dtype::kFloat64) return action(input, double{});
+    }
+  } catch (const py::value_error&) {
+  } catch (const py::error_already_set&) {  // a sparse or meta tensor has no view
   }
-  return result;
+  return py::none();
+}
+
+enum class Caller { kLayer, kBatchFirstLayer, kCell };
+
+// A layer takes [steps, batch, features], with states [L * D, batch, H]. A cell has no steps and no
+// L * D. Either may lack the batch.
+template <class T>
+class DenseCall {
+ public:
+  DenseCall(Layers<T> layers, const TensorView& input, Caller caller, int threads)
+      : input_(input),
+        is_cell_(caller == Caller::kCell),
+        batched_(input.dimensions() == 3 - is_cell_),
+        swapped_(batched_ && caller == Caller::kBatchFirstLayer),
+        across_(is_cell_ || swapped_ ? 0 : 1),
+        layout_(Sequences::padded(is_cell_ ? 1 : input.size(swapped_),
+                                  batched_ ? input.size(across_) : 1, nullptr)),
+        stack(std::move(layers), layout_, scratch_, threads) {
+    const int scans = stack.layers * stack.directions;
+    if ((!batched_ && input.dimensions() != 2 - is_cell_) || input.size(-1) != stack.features ||
+        (is_cell_ && scans > 1))
+      input.fail("has the wrong shape");
+    stack.input =
+        layout_.by_token(input.contiguous(1).data<const T>(), is_cell_ ? 0 : input.stride(swapped_),
+                         batched_ ? input.stride(across_) : 0, scratch_);
+    if (!is_cell_) state_shape.sizes[state_shape.dimensions++] = scans;
+    if (batched_) state_shape.sizes[state_shape.dimensions++] = stack.batch;
+    state_shape.sizes[state_shape.dimensions++] = stack.hidden;
+  }
+
+  // The input's, with another width.
+  Shape shape_with(int64_t width) const {
+    Shape shape{input_.dimensions(), {}};
+    for (int d = 0; d + 1 < shape.dimensions; ++d) shape.sizes[d] = input_.size(d);
+    shape.sizes[shape.dimensions - 1] = width;
+    return shape;
+  }
+
+  TensorView state(py::handle tensor) const {
+    const TensorView view(tensor, "a state");
+    bool fits = view.dimensions() == state_shape.dimensions;
+    for (int d = 0; fits && d < view.dimensions(); ++d) fits = view.size(d) == state_shape.sizes[d];
+    if (!fits) view.fail("has the wrong shape");
+    return view.of(kDtype<T>).on(DeviceKind::kCpu);
+  }
+
+  // What the module's forward returns.
+  py::object forward(py::handle hx, T* saved = nullptr) const {
+    const bool is_pair = stack.cell.states == 2;
+    if (is_pair && !hx.is_none() && !(PyTuple_Check(hx.ptr()) && PyTuple_GET_SIZE(hx.ptr()) == 2))
+      throw py::value_error("hx is no pair");
+    ForwardBuffers<T> buffers{{}, {}, saved};
+    py::object states[2];
+    for (int s = 0; s < stack.cell.states; ++s) {
+      if (!hx.is_none())
+        buffers.initial[s] = dense<T>(state(is_pair ? PyTuple_GET_ITEM(hx.ptr(), s) : hx));
+      const NewTensor<T> final(state_shape);
+      states[s] = final.object;
+      buffers.final[s] = final.data;
+    }
+    py::object result = is_pair ? py::make_tuple(states[0], states[1]) : states[0];
+    T* output = buffers.final[0];  // a cell's output is its new state
+    if (!is_cell_) {
+      const NewTensor<T> sequences(shape_with(stack.output_width()), swapped_);
+      result = py::make_tuple(sequences.object, result);
+      output = sequences.data;
+    }
+    {
+      const py::gil_scoped_release release;
+      run_forward(stack, output, buffers);
+    }
+    return result;
+  }
+
+ private:
+  const TensorView& input_;
+  const bool is_cell_, batched_, swapped_;
+  const int across_;  // the input's dimension of the batch
+  Scratch scratch_;
+  const Layout layout_;
+
+ public:
+  Stack<T> stack;
+  Shape state_shape{};
+};
+
+inline py::object run_frozen(const Frozen& frozen, py::handle input, py::handle hx, bool is_cell,
+                             bool batch_first, bool records_gradients, int threads) {
+  const Survey survey = Survey(records_gradients).add(input).add(hx);
+  if (!survey.plain || survey.needs_gradient) return py::none();
+  const Caller caller = is_cell       ? Caller::kCell
+                        : batch_first ? Caller::kBatchFirstLayer
+                                      : Caller::kLayer;
+  return try_with_input(input, [&](const TensorView& view, auto) {
+    return DenseCall<float>(frozen, view.of(Dtype::kFloat32), caller, threads).forward(hx);
+  });
+}
+
+// The same for a layer with live weights.
+inline py::object run_live(py::handle cell, const py::list& weights, int directions, bool bias,
+                           py::handle input, py::handle hx, bool batch_first,
+                           bool records_gradients, int threads) {
+  const Survey survey = Survey(records_gradients).add(weights).add(input).add(hx);
+  if (!survey.plain || survey.needs_gradient) return py::none();
+  return try_with_input(input, [&](const TensorView& view, auto element) {
+    using T = decltype(element);
+    return DenseCall<T>(
+               layers_of(kernels<T>(), cell_named(cell), weights, directions, bias, view.size(-1)),
+               view, batch_first ? Caller::kBatchFirstLayer : Caller::kLayer, threads)
+        .forward(hx);
+  });
 }
 
 }  // namespace pyopinion::cpu

@@ -92,6 +92,8 @@ void run_backward(const Stack<T>& stack, T* d_input, BackwardBuffers<T> buffers)
     own.saved += parts[index].saved_offset;
     own.d_output = parts[index].select(buffers.d_output);
     own.d_input = parts[index].select(buffers.d_input);
+    own.dx = parts[index].select(buffers.dx);
+    own.dr = parts[index].select(buffers.dr);
     if (index > 0) own.d_parameters = scratch_like(stack, buffers.d_parameters);
     passes.emplace_back(parts[index].stack, own, 1);
   }

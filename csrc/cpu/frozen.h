@@ -10,19 +10,11 @@
 
 namespace pyopinion::cpu {
 
-class Frozen {
+class Frozen : public Layers<float> {
  public:
-  // `kernels` must outlive it.
-  Frozen(const Kernels<float>& kernels, CellKind kind, int directions, int64_t features,
-         int64_t hidden, const std::vector<Parameters<const float>>& parameters)
-      : kernels(kernels),
-        kind(kind),
-        cell(shape_of(kind, false)),
-        layers(parameters.size() / directions),
-        directions(directions),
-        features(features),
-        hidden(hidden),
-        parameters_(parameters) {
+  // For the product of `source.kernels`.
+  explicit Frozen(Layers<float> source) : Layers<float>(std::move(source)) {
+    frozen = true;
     int64_t total = 0;
     for_each_parameter([&](const float*&, int64_t depth) { total += size_of(depth); });
     memory_ = allocate_resident(total * sizeof(float));
@@ -41,42 +33,14 @@ class Frozen {
     });
   }
 
-  int64_t gate_width() const { return cell.gates * hidden; }
-
-  // One call of it, still without its input.
-  Stack<float> stack(const Layout& layout, Scratch& scratch, int threads) const {
-    return {.kernels = kernels,
-            .layout = &layout,
-            .scratch = scratch,
-            .kind = kind,
-            .cell = cell,
-            .layers = layers,
-            .directions = directions,
-            .threads = std::clamp(threads, 1, kMostThreads),
-            .batch = layout.batch(),
-            .features = features,
-            .hidden = hidden,
-            .projected = false,
-            .input = {},
-            .parameters = parameters_,
-            .mask = nullptr,
-            .frozen = true};
-  }
-
   // output [rows, D * G * H] = the first layer's input product with [rows, features].
   void project(const float* input, int64_t rows, int threads, float* output) const {
     for (int direction = 0; direction < directions; ++direction) {
-      const float* const weight = parameters_[direction].w_ih;
+      const float* const weight = parameters[direction].w_ih;
       Linear<float>{kernels, rows, features, gate_width(), input, weight, threads, true}.forward(
           {output + direction * gate_width(), directions * gate_width()});
     }
   }
-
-  const Kernels<float>& kernels;
-  const CellKind kind;
-  const CellShape cell;
-  const int layers, directions;
-  const int64_t features, hidden;
 
  private:
   static constexpr Form kForm = {true, Packing::kWhole};
@@ -84,9 +48,9 @@ class Frozen {
   // Calls visit(pointer, depth), with a depth of 0 for a bias.
   template <class Visit>
   void for_each_parameter(Visit visit) {
-    for (size_t scan = 0; scan < parameters_.size(); ++scan) {
-      Parameters<const float>& own = parameters_[scan];
-      visit(own.w_ih, scan / directions ? directions * hidden : features);
+    for (size_t scan = 0; scan < parameters.size(); ++scan) {
+      Parameters<const float>& own = parameters[scan];
+      visit(own.w_ih, input_width(scan / directions));
       visit(own.w_hh, hidden);
       if (own.b_ih) visit(own.b_ih, 0), visit(own.b_hh, 0);
     }
@@ -124,7 +88,6 @@ class Frozen {
     Weights<float>(mover, all_words.data(), kForm, words, gate_width(), memory).pack(Team{});
   }
 
-  std::vector<Parameters<const float>> parameters_;
   Memory memory_;
 };
 

@@ -6,6 +6,7 @@
 #include "csrc/cpu/dense_call.h"
 #include "csrc/cpu/linear.h"
 #include "csrc/cpu/plan.h"
+#include "csrc/cpu/step_call.h"
 
 namespace pyopinion::cpu {
 namespace {
@@ -37,7 +38,8 @@ void backward(const py::tuple& call, int threads, py::handle saved, py::handle d
                       checked.states(FIELD(gradients, c0), "d_c0")},
         .d_parameters = {}};
     const auto d_weights = FIELD(gradients, weights).template cast<py::list>();
-    if (!d_weights[1].is_none()) buffers.d_parameters = checked.template parameters<T>(d_weights);
+    if (!d_weights[1].is_none())
+      buffers.d_parameters = parameters_of<T>(checked.stack, d_weights, checked.call.bias);
     T* const target =
         checked.sequences(TensorView(FIELD(gradients, input), "d_input"), checked.stack.features);
     const py::gil_scoped_release release;
@@ -114,14 +116,12 @@ std::map<std::string, std::vector<std::string>> products() {
   return names;
 }
 
-Frozen freeze(const py::tuple& fields, const std::string& product) {
+Frozen freeze(py::handle cell, const py::list& weights, int directions, bool bias,
+              const std::string& product) {
   const Kernels<float>* const chosen = set_in_use.load()->named(product);
-  const CallView call(fields);
   if (!chosen) throw py::value_error("this machine has no product named " + product);
-  if (call.projected) throw py::value_error("a projected call lacks weights");
-  const CheckedCall<float> checked(call, 1, nullptr);
-  const Stack<float>& stack = checked.stack;
-  return {*chosen, stack.kind, stack.directions, stack.features, stack.hidden, stack.parameters};
+  const int64_t features = TensorView(weights[0], "weight_ih").size(1);
+  return Frozen(layers_of(*chosen, cell_named(cell), weights, directions, bias, features));
 }
 
 void project(const Frozen& frozen, py::handle input_tensor, int threads, py::handle output) {
@@ -154,7 +154,11 @@ PYBIND11_MODULE(_cpu, module) {
       .def_property_readonly("product",
                              [](const Frozen& self) { return self.kernels.product.name; })
       .def("project", project)
-      .def("run_dense", run_dense);
+      .def("run_dense", run_frozen);
+  module.def("run_dense", run_live);
+  module.def("step", step);
+  module.def("step_backward", step_backward);
+  module.def("step_gradients", step_gradients);
   module.def("products", products);
   module.def("forward", forward, "call"_a, "threads"_a, "results"_a, "frozen"_a = nullptr);
   module.def("backward", backward);

@@ -29,21 +29,20 @@ struct Parameters {
   T *w_ih, *w_hh, *b_ih, *b_hh;
 };
 
+// `saved` opens with the number of parts that forward used, since backward may get other threads.
+constexpr int64_t kSavedHeader = 16;  // elements: a cache line or two
+constexpr int kMostThreads = 1024;
+
 template <class T>
-struct Stack {
+struct Layers {
   const Kernels<T>& kernels;
-  const Layout* layout;
-  Scratch& scratch;
   CellKind kind;
   CellShape cell;
-  int layers, directions, threads;
-  int64_t batch;  // the caller's, of which the layout may be a part
+  int layers, directions;
   int64_t features, hidden;
-  bool projected;
-  Rows<const T> input;                          // by token
-  std::vector<Parameters<const T>> parameters;  // [L * D]
-  const T* mask;                                // [L * D, batch, H], optional
-  bool frozen = false;                          // the matrices among the parameters are packed
+  bool projected = false;
+  bool frozen = false;                               // the matrices are packed: see frozen.h
+  std::vector<Parameters<const T>> parameters = {};  // [L * D]
 
   const Parameters<const T>& of(int layer, int direction) const {
     return parameters[layer * directions + direction];
@@ -56,6 +55,25 @@ struct Stack {
     return layer > 0 ? output_width() : projected ? 0 : features;
   }
   int64_t widest_input() const { return std::max(input_width(0), input_width(layers - 1)); }
+};
+
+template <class T>
+struct Stack : Layers<T> {
+  using Layers<T>::cell, Layers<T>::hidden, Layers<T>::output_width;
+
+  Stack(Layers<T> weights, const Layout& layout, Scratch& scratch, int threads)
+      : Layers<T>(std::move(weights)),
+        layout(&layout),
+        scratch(scratch),
+        threads(std::clamp(threads, 1, kMostThreads)),
+        batch(layout.batch()) {}
+
+  const Layout* layout;
+  Scratch& scratch;
+  int threads;
+  int64_t batch;            // the caller's, of which the layout may be a part
+  Rows<const T> input;      // by token
+  const T* mask = nullptr;  // [L * D, batch, H], optional
 
   // Where a sequence's vector starts in a tensor of states, [L * D, batch, H].
   int64_t state_offset(int scan, int64_t rank) const {
@@ -67,6 +85,7 @@ struct Stack {
   int64_t saved_per_layer() const {
     return (layout->tokens() * (1 + cell.saved) + layout->batch()) * output_width();
   }
+  int64_t saved_size() const { return kSavedHeader + this->layers * saved_per_layer(); }
   template <class Saved>
   Rows<Saved> saved_output(Saved* saved, int layer) const {
     return {saved ? saved + layer * saved_per_layer() : nullptr, output_width()};
@@ -79,10 +98,6 @@ struct Stack {
     return {values + direction * layout->tokens() * width, width};
   }
 };
-
-// `saved` opens with the number of parts that forward used, since backward may get other threads.
-constexpr int64_t kSavedHeader = 16;  // elements: a cache line or two
-constexpr int kMostThreads = 1024;
 
 template <class T>
 struct ForwardBuffers {
@@ -100,6 +115,9 @@ struct BackwardBuffers {
   T* d_initial[2];                          // optional
   std::vector<Parameters<T>> d_parameters;  // [L * D], or empty
   Rows<T> d_input = {};                     // by token; set by run_backward
+  // Optional, for one layer and direction without d_parameters: the gradients of the input terms
+  // and, if they differ, the recurrent terms, by token.
+  Rows<T> dx = {}, dr = {};
 };
 
 // `output` and the optional `d_input` are contiguous, in the caller's layout.

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.fx import Proxy
 
 from pyopinion.nn import forms, internals, route
-from pyopinion.nn.backends import autograd, fused
+from pyopinion.nn.backends import cpu_step
 from pyopinion.nn.call import Call, Outputs
 from pyopinion.nn.cells import CELL_BY_NAME
 from pyopinion.nn.forms import Hidden
@@ -32,7 +32,7 @@ class FusedCell(torch.nn.RNNCellBase):
                 return state
             if not (isinstance(input, Proxy) or internals.is_traced()):
                 return _new_state(frozen.run(self, self.describe_call(input, hx)), input)
-        state = try_step(self.fused_cell, weights_of(self), input, hx)
+        state = cpu_step.run(self.fused_cell, weights_of(self), input, hx)
         if state is not None:
             return state
         if isinstance(input, Proxy):
@@ -68,12 +68,7 @@ def describe_step(cell: str, weights: Sequence[Tensor], input: Tensor, hx: Hidde
     dimensions = input.dim()
     if dimensions != 1 and dimensions != 2:
         raise ValueError(f"Expected input to be 1D or 2D, got {dimensions}D instead")
-    leading = (None,) * (3 - dimensions)
-    h0, c0 = forms.as_states(cell, hx, dimensions)
-    h0, c0 = None if h0 is None else h0[leading], None if c0 is None else c0[leading]
-    return Call(
-        input[leading], weights, h0, c0, None, None, None, cell, 1, len(weights) == 4, False
-    )
+    return cpu_step.as_call(cell, list(weights), input, *forms.as_states(cell, hx, dimensions))
 
 
 def _new_state(outputs: Outputs, input: Tensor) -> Any:
@@ -84,15 +79,7 @@ def _new_state(outputs: Outputs, input: Tensor) -> Any:
 
 def try_step(cell: str, weights: Sequence[Tensor], input: Tensor, hx: Any) -> Any:
     """The new state from the CPU kernels, or None if they do not take the call, good or bad."""
-    if internals.is_traced() or type(input) is not Tensor or not input.is_cpu:
-        return None
-    try:
-        call = describe_step(cell, weights, input, hx)
-        if fused.takes_unchecked(call):
-            return autograd.run_step(call, input, *forms.as_states(cell, hx, input.dim()))
-    except (TypeError, ValueError, RuntimeError, KeyError):
-        pass  # the caller's other way names the fault
-    return None
+    return cpu_step.run(cell, list(weights), input, hx)
 
 
 class RNNCell(FusedCell, torch.nn.RNNCell, metaclass=StandIn):

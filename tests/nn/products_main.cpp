@@ -35,15 +35,21 @@ int main(int, char** arguments) {
   CellKind kind{};
   while (with_cell(kind, [](auto cell) { return cell.kName; }) != std::string(Lstm::kName))
     kind = CellKind(int(kind) + 1);
-  const Frozen frozen(*kernels, kind, 1, features, hidden,
-                      {{w_ih.data(), w_hh.data(), b_ih.data(), b_hh.data()}});
+  const Frozen frozen({.kernels = *kernels,
+                       .kind = kind,
+                       .cell = shape_of(kind, false),
+                       .layers = 1,
+                       .directions = 1,
+                       .features = features,
+                       .hidden = hidden,
+                       .parameters = {{w_ih.data(), w_hh.data(), b_ih.data(), b_hh.data()}}});
   Floats terms(rows * width), output(rows * hidden), d_input(input.size()), d_weight(w_ih.size());
   frozen.project(input.data(), rows, 1, terms.data());
   give(terms);
   {
     Scratch scratch;
     const Layout layout(Sequences::padded(steps, batch, nullptr));
-    Stack<float> stack = frozen.stack(layout, scratch, 1);
+    Stack<float> stack = {frozen, layout, scratch, 1};
     stack.input = {input.data(), features};
     Forward<float>(stack, {{}, {}, nullptr, {output.data(), hidden}}, 1).run(Team{});
     give(output);

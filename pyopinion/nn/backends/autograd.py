@@ -22,22 +22,8 @@ def run(call: Call) -> Outputs:
     if not call.needs_gradient():
         return outputs_of(call, KERNELS[call.input.device.type].forward(call, False))
     call = with_own_marks(call, Tensor.clone)
-    outputs: Outputs = _Direct.apply(call, *loops.join(call), *call.differentiable())  # type: ignore[no-untyped-call, unused-ignore]
+    outputs: Outputs = _Direct.apply(call, *loops.join_call(call), *call.differentiable())  # type: ignore[no-untyped-call, unused-ignore]
     return outputs
-
-
-def run_step(call: Call, input: Tensor, h0: Tensor | None, c0: Tensor | None) -> Any:
-    """The new state after one step of one layer, shaped like the tensors that `call` views."""
-    if call.needs_gradient():
-        return _Step.apply(call, *loops.join(call), input, h0, c0, *call.weights)  # type: ignore[no-untyped-call, unused-ignore]
-    return _state_of(KERNELS[input.device.type].forward(call, False), input)
-
-
-def _state_of(results: Sequence[Any], input: Tensor) -> Any:
-    # In place, since autograd forbids editing a view that a Function made.
-    leading = 0 if input.dim() == 2 else (0, 1)
-    h, c = results[1].squeeze_(leading), results[2]
-    return h if c is None else (h, c.squeeze_(leading))
 
 
 def with_own_marks(call: Call, copy: Callable[[Tensor], Tensor]) -> Call:
@@ -89,7 +75,10 @@ def backward(
     return [d.input, d.h0, d.c0, *d.weights]
 
 
-def _weight_gradients(call: Call, d_results: Optionals) -> Optionals:
+def _weight_gradients(
+    call: Call, input: Tensor, h0: Tensor | None, c0: Tensor | None, *d_results: Tensor | None
+) -> Optionals:
+    call = call._replace(input=input, h0=h0, c0=c0)
     wanted = Wanted(input=False, weights=True, state=False)
     return backward(call, call.input.new_empty(0), d_results, wanted)[3:]
 
@@ -97,7 +86,7 @@ def _weight_gradients(call: Call, d_results: Optionals) -> Optionals:
 def _backward_in_loop(
     loop: loops.Loop, call: Call, saved: Tensor, d_results: Optionals, wanted: Wanted
 ) -> list[Tensor | None]:
-    loop.defer(call, d_results, _weight_gradients)
+    loop.defer((call.input, call.h0, call.c0, *d_results), partial(_weight_gradients, call))
     if not (wanted.input or wanted.state):
         return [None] * (3 + len(call.weights))
     return backward(call, saved, d_results, Wanted(wanted.input, False, wanted.state))
@@ -120,20 +109,3 @@ class _Direct(torch.autograd.Function):
         if ctx.loop is not None:
             ctx.loop.close()
         return None, None, None, *gradients(ctx, ctx.needs_input_grad[3:], d_results, ctx.kernel)
-
-
-class _Step(torch.autograd.Function):
-    """_Direct without the five view nodes that would otherwise surround each step."""
-
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> Any:
-        input = arguments[3]
-        ctx.leading = (None,) * (3 - input.dim())
-        return _state_of(_Direct.forward(ctx, *arguments), input)
-
-    @staticmethod
-    def backward(ctx: Any, d_h: Tensor | None, d_c: Tensor | None = None) -> tuple[Any, ...]:
-        leading, first = ctx.leading, (0,) * len(ctx.leading)
-        d_state = (None if d is None else d[leading] for d in (d_h, d_c))
-        d = _Direct.backward(ctx, None, *d_state)
-        return *d[:3], *(None if part is None else part[first] for part in d[3:6]), *d[6:]

@@ -72,9 +72,7 @@ def saved_size(call: Call) -> int:
 def pack(call: Call, product: str) -> native.Frozen:
     """The call's weights, for one of `native.products()`."""
     weights = [weight.detach().float().contiguous().resolve_neg() for weight in call.weights]
-    input = weights[0].new_empty((0, 0, weights[0].shape[1]))
-    layer = (call.cell, call.directions, call.bias)
-    return native.Frozen(Call(input, weights, None, None, None, None, None, *layer, False), product)
+    return native.Frozen(call.cell, weights, call.directions, call.bias, product)
 
 
 def forward(call: Call, save: bool, frozen: native.Frozen | None = None) -> Results:

@@ -6,6 +6,7 @@ they all depend on, and that takes them as one batch.
 """
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -16,12 +17,15 @@ from pyopinion.nn import internals
 from pyopinion.nn.call import Call
 
 Optionals = Sequence[Tensor | None]
-WeightGradients = Callable[[Call, Optionals], Optionals]
+# What a step leaves: tensors with the batch next to last. Only the first is never None.
+Parts = tuple[Any, ...]
+WeightGradients = Callable[..., Optionals]  # of the parts
 
-# The batch repeats the steps' forward products, which from about here costs more than it saves.
+# A layer's batch repeats the steps' forward products, which from about here costs more than it saves.
 _LARGEST_BATCH = 96
 _ROWS_AT_ONCE = 1024  # bounds the memory held; the products are near their peak well before
 
+_requires_grad = attrgetter("requires_grad")
 _open: WeakValueDictionary[tuple[Any, ...], "Loop"] = WeakValueDictionary()
 
 
@@ -30,39 +34,37 @@ class _Pile:
 
     def __init__(self, differentiate: WeightGradients) -> None:
         self._differentiate = differentiate
-        self._steps: list[tuple[Call, Optionals]] = []
+        self._steps: list[Parts] = []
         self._sums: Optionals = ()
         self._rows = 0
 
-    def add(self, call: Call, d_results: Optionals) -> None:
-        self._steps.append((call, d_results))
-        self._rows += call.input.shape[1]
+    def add(self, parts: Parts) -> None:
+        self._steps.append(parts)
+        self._rows += parts[0].shape[-2]
         if self._rows >= _ROWS_AT_ONCE:
             self.total()
 
     def total(self) -> Optionals:
         if self._steps:
-            first = self._steps[0][0]
-            batches = [call.input.shape[1] for call, _ in self._steps]
-            columns = zip(*((c.input, c.h0, c.c0, *d) for c, d in self._steps), strict=True)
-            input, h0, c0, *d_results = (_joined(column, batches) for column in columns)
-            new = self._differentiate(first._replace(input=input, h0=h0, c0=c0), d_results)
+            columns = zip(*self._steps, strict=True)
+            new = self._differentiate(*(self._joined(column) for column in columns))
             for gradient, earlier in zip(new, self._sums, strict=False):
                 gradient += earlier  # type: ignore[operator]
             self._steps, self._sums, self._rows = [], new, 0
         return self._sums
 
-
-def _joined(parts: Optionals, batches: Sequence[int]) -> Any:
-    """Along the batch, with zeros for None."""
-    given = next((part for part in parts if part is not None), None)
-    if given is None:
-        return None
-    whole = [
-        given.new_zeros((given.shape[0], batch, given.shape[2])) if part is None else part
-        for part, batch in zip(parts, batches, strict=True)
-    ]
-    return torch.cat(whole, 1)
+    def _joined(self, column: Optionals) -> Tensor | None:
+        """Along the batch, with zeros for None."""
+        given = next((part for part in column if part is not None), None)
+        if given is None:
+            return None
+        whole = [
+            given.new_zeros((len(given), step[0].shape[1], given.shape[2]))
+            if part is None
+            else part
+            for part, step in zip(column, self._steps, strict=True)
+        ]
+        return torch.cat(whole, -2)
 
 
 class Loop:
@@ -70,9 +72,8 @@ class Loop:
 
     def __init__(self, key: tuple[Any, ...], weights: Sequence[Tensor]) -> None:
         self._key, self._weights = key, weights  # held, so that their ids stay theirs
-        self._piles: dict[
-            int, _Pile
-        ] = {}  # by backward pass: a graph may get several, even at once
+        # By backward pass: a graph may get several, even at once.
+        self._piles: dict[int, _Pile] = {}
         self.token: Tensor | None = None
 
     def extend(self) -> None:
@@ -82,34 +83,42 @@ class Loop:
     def close(self) -> None:
         _open.pop(self._key, None)
 
-    def defer(self, call: Call, d_results: Optionals, differentiate: WeightGradients) -> None:
+    def defer(self, parts: Parts, differentiate: WeightGradients) -> None:
         assert self.token is not None
         if internals.will_run(self.token.grad_fn):
             current = internals.current_backward()
             if current not in self._piles:
                 self._piles[current] = _Pile(differentiate)
-            self._piles[current].add(call, d_results)
+            self._piles[current].add(parts)
 
 
-def join(call: Call) -> tuple[Loop | None, Tensor | None]:
-    """The call's loop, and the tensor that it must depend on if its weight gradients can wait.
+def join(kind: tuple[Any, ...], weights: Sequence[Tensor]) -> tuple[Loop | None, Tensor | None]:
+    """A step's loop, and the tensor that it must depend on if its weight gradients can wait.
 
     The first step gets none, since it may be the only one.
     """
-    shape, weights = call.input.shape, call.weights
+    if not all(map(_requires_grad, weights)):
+        return None, None
+    key = (kind, weights[0].dtype, *map(id, weights))
+    loop = _open.get(key)
+    if loop is not None:
+        loop.extend()
+        return loop, loop.token
+    if all(weight.is_leaf for weight in weights):
+        loop = _open[key] = Loop(key, weights)
+    return loop, None
+
+
+def join_call(call: Call) -> tuple[Loop | None, Tensor | None]:
+    """The same for a layer, if it is called for one step."""
+    shape = call.input.shape
     if len(shape) != 3 or shape[0] != 1 or shape[1] > _LARGEST_BATCH or call.projected:
         return None, None
     if call.lengths is not None or call.mask is not None or call.resets is not None:
         return None, None
-    if not (call.input.is_cpu and all(w.requires_grad and w.is_leaf for w in weights)):
+    if not call.input.is_cpu:
         return None, None
-    key = (call.cell, call.directions, call.bfloat16, weights[0].dtype, *map(id, weights))
-    loop = _open.get(key)
-    if loop is None:
-        loop = _open[key] = Loop(key, weights)
-        return loop, None
-    loop.extend()
-    return loop, loop.token
+    return join((call.cell, call.directions, call.bfloat16), call.weights)
 
 
 class _Gather(torch.autograd.Function):
