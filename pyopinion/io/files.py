@@ -217,9 +217,9 @@ def read_text(path: FilePath, encoding: str | None = None, *, own_ends: bool = F
 
 def text_of(stream: Stream, path: FilePath, encoding: str | None, *, own_ends: bool = False) -> str:
     """As `read_text`, for a file that is open already."""
-    content = io.StringIO(newline="" if own_ends else None)
+    content, size = io.StringIO(newline="" if own_ends else None), 0
     for _, line in _with_ends(stream, path, encoding, MAX_WHOLE_FILE):
-        if content.write(line) and content.tell() > MAX_WHOLE_FILE:
+        if (size := size + content.write(line)) > MAX_WHOLE_FILE:
             raise InputError(f"the file is over {MAX_WHOLE_FILE:,} characters", path)
     return content.getvalue()
 

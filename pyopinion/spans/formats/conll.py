@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, combinations, islice
+from functools import lru_cache
+from itertools import chain, combinations, compress, islice
 from typing import NamedTuple
 
 from pyopinion.errors import FilePath, InputError
@@ -48,27 +49,28 @@ def parse_conll(text: str, path: FilePath, bare_label: str = BARE_LABEL) -> list
         raise InputError("this is CoNLL-U, which has no spans: add a last column of tags", path)
     widths = Counter(len(_fields(line)) for block in blocks[:_SAMPLE] for line in block.lines)
     width = max(2, max(widths, key=lambda count: (widths[count], -count)))
-    rows = [row for block in blocks for row in _rows(block, width, path)]
-    columns = list(zip(*rows, strict=True))
+    tables = [_columns(block, width, path) for block in blocks]
+    columns = [list(chain.from_iterable(column)) for column in zip(*tables, strict=True)]
     token = _token_column(columns, names)
-    numbers = [number for block in blocks for number in block.numbers]
     tagged = {
         column: tags
         for column in range(token + 1, width)
-        if (tags := _tags(columns[column], column == width - 1, numbers, path))
+        if (tags := _tags(columns[column], column == width - 1, blocks, path))
     }
-    # Beside its words, CoNLL-U lists the contraction ("1-2") and the word left unsaid ("1.1").
-    extra = _EXTRA_ID.fullmatch if token and any(map(str.isdecimal, columns[0])) else None
-    remaining, sentences, layers = iter(rows), [], []
-    for block in blocks:
-        own = [row for row in islice(remaining, len(block.lines)) if not (extra and extra(row[0]))]
-        layers.append([spans_from_tags(tags[row[k]] for row in own) for k, tags in tagged.items()])
+    if token and any(map(str.isdecimal, columns[0])) and any(map(_EXTRA_ID.fullmatch, columns[0])):
+        tables = list(map(_without_extras, tables))
+    layers = [
+        [spans_from_tags(map(tags.__getitem__, table[column])) for table in tables]
+        for column, tags in tagged.items()
+    ]
+    _check_layers(layers, path)
+    sentences = []
+    for block, table, *own in zip(blocks, tables, *layers, strict=True):
         spans = [
             TokenSpan(start, end, bare_label if label == BARE_LABEL else label)
-            for start, end, label in _outermost(chain.from_iterable(layers[-1]))
+            for start, end, label in _outermost(chain(*own))
         ]
-        sentences.append(Sentence(tuple(row[token] for row in own), tuple(spans), block.document))
-    _check_layers(layers, path)
+        sentences.append(Sentence(table[token], tuple(spans), block.document))
     return sentences
 
 
@@ -104,6 +106,7 @@ def _is_comment(line: str) -> bool:
     return parse_tag(_fields(line)[-1]) is None or _METADATA.match(line) is not None
 
 
+@lru_cache(maxsize=4096)
 def _as_tag(field: str) -> Tag | None:
     return parse_tag("O" if field == "_" else field)
 
@@ -117,7 +120,7 @@ def _fields(line: str) -> list[str]:
     return fields
 
 
-def _rows(block: _Block, width: int, path: FilePath) -> list[list[str]]:
+def _columns(block: _Block, width: int, path: FilePath) -> list[tuple[str, ...]]:
     rows = list(map(_fields, block.lines))
     for number, line, row in zip(block.numbers, block.lines, rows, strict=True):
         if len(row) < 2 or not _as_tag(row[-1]):
@@ -128,10 +131,16 @@ def _rows(block: _Block, width: int, path: FilePath) -> list[list[str]]:
             raise InputError(cause, path, number)
         if len(row) > width:  # the token holds a space
             row[: 1 - width] = [" ".join(row[: 1 - width])]
-    return rows
+    return list(zip(*rows, strict=True))
 
 
-def _token_column(columns: list[tuple[str, ...]], names: list[str]) -> int:
+def _without_extras(table: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Beside its words, CoNLL-U lists the contraction ("1-2") and the word left unsaid ("1.1")."""
+    words = [not _EXTRA_ID.fullmatch(number) for number in table[0]]
+    return [tuple(compress(column, words)) for column in table]
+
+
+def _token_column(columns: list[list[str]], names: list[str]) -> int:
     """The one so named, or else the first that is not an id, whose every value has a digit."""
     named = (k for k, name in enumerate(names) if name.removesuffix("s") in _TOKEN_NAMES)
     wordy = (k for k, column in enumerate(columns) if not all(map(_DIGIT.search, column)))
@@ -141,7 +150,7 @@ def _token_column(columns: list[tuple[str, ...]], names: list[str]) -> int:
 
 
 def _tags(
-    column: tuple[str, ...], last: bool, numbers: list[int], path: FilePath
+    column: list[str], last: bool, blocks: list[_Block], path: FilePath
 ) -> dict[str, Tag] | None:
     """A column's distinct tags, unless it holds parts of speech, syntactic chunks or the like."""
     counts = Counter(column)
@@ -153,6 +162,7 @@ def _tags(
         if labels == {BARE_LABEL} and "O" not in counts:  # lemmas or features, nearly all unset
             return None
         index = next(k for k, spelling in enumerate(column) if spelling not in tags)
+        numbers = [number for block in blocks for number in block.numbers]
         cause = f"expected a tag, as elsewhere in its column, not {column[index]!r:.40}"
         raise InputError(cause, path, numbers[index])
     return tags
@@ -173,7 +183,7 @@ def _check_layers(layers: list[list[list[TokenSpan]]], path: FilePath) -> None:
     """Columns may nest spans. Bare tags in two, or gold tags beside predicted ones, cannot mix."""
     columns = [
         {(sentence, span) for sentence, spans in enumerate(column) for span in spans}
-        for column in zip(*layers, strict=True)
+        for column in layers
     ]
     for pair in combinations(columns, 2):
         bare = all(any(span.label == BARE_LABEL for _, span in own) for own in pair)
