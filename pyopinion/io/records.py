@@ -21,54 +21,53 @@ def of_array(text: str, path: FilePath) -> Iterator[Record]:
         yield number, record
 
 
-def with_keys(
-    records: Iterator[Record], enough: Callable[[int, int, Iterable[str]], bool]
-) -> tuple[list[str], Iterator[Record]]:
-    """The keys seen until `enough(count, line, keys)`, and all the records again."""
-    keys: dict[str, Any] = {}
+class Records:
+    """Records whose first ones have been seen: as many as `enough(count, line, keys)` asks for."""
 
-    def held() -> Iterator[Any]:
+    def __init__(
+        self, records: Iterator[Record], enough: Callable[[int, int, Iterable[str]], bool]
+    ) -> None:
+        self.keys: dict[str, Any] = {}
+        self.late_keys: set[str] = set()
+        self._shapes: set[frozenset[str]] = set()  # the keys that have values in one record
+        next(head := self._held(records, enough))
+        self._records: Iterator[Record] = chain(head, records)
+
+    def _held(
+        self, records: Iterator[Record], enough: Callable[[int, int, Iterable[str]], bool]
+    ) -> Iterator[Any]:
+        """Yields once when they have been seen, and then the records themselves."""
         with SpooledTemporaryFile(_IN_MEMORY) as spool:
             count = 0
-            for count, record in enumerate(records, 1):
-                pickle.dump(record, spool)
-                keys.update(record[1])
-                if enough(count, record[0], keys):
+            for count, (line, record) in enumerate(records, 1):
+                pickle.dump((line, record), spool)
+                self.keys.update(record)
+                self._shapes.add(frozenset(k for k, value in record.items() if value is not None))
+                if enough(count, line, self.keys):
                     break
             spool.seek(0)
             yield
             yield from (pickle.load(spool) for _ in range(count))
 
-    next(head := held())
-    return list(keys), chain(head, records)
-
-
-def rows(
-    records: Iterable[Record],
-    names: Sequence[str],
-    chosen: dict[str, str],
-    path: FilePath,
-    late_keys: set[str],
-) -> Iterator[tuple[int, list[Any]]]:
-    """A value for each name. `chosen` is each role's key, which a record may call otherwise."""
-    known = set(names)
-    beside: dict[str, set[str]] = {role: set() for role in chosen}  # keys met with the role's own
-    for line, record in records:
-        for role, key in chosen.items():
-            if record.get(key) is not None:
-                beside[role].update(record)
-                continue
-            others = [k for k, v in record.items() if v is not None and k not in beside[role]]
-            found = columns.matches(others, role, key)
-            if not found and role in ("text", "label"):
-                found = columns.matches(others, role, None)
-            if found:
-                record[key] = record.pop(others[found[0]])
-            elif role == "text" and key not in record and beside[role]:
-                texts = [k for k in others if isinstance(record[k], str) and record[k].strip()]
-                if texts:
-                    cause = f"the record has {texts[0]!r} where those above have {key!r}"
-                    raise InputError(f"{cause}: give the text one name throughout", path, line)
-        if not record.keys() <= known:
-            late_keys.update(record.keys() - known)
-        yield line, [record.get(name) for name in names]
+    def rows(
+        self, chosen: Sequence[str], wanted: columns.Wanted, path: FilePath
+    ) -> Iterator[tuple[int, list[Any]]]:
+        """A value for each key. `chosen` is each role's key, which a record may call otherwise."""
+        # A key that has been met beside the chosen one is not another name for it.
+        beside = {key: {k for s in self._shapes if key in s for k in s} for key in chosen}
+        for line, record in self._records:
+            for (role, given), key in zip(wanted.items(), chosen, strict=True):
+                if record.get(key) is not None:
+                    beside[key].update(record)
+                    continue
+                others = [k for k, v in record.items() if v is not None and k not in beside[key]]
+                if found := columns.matches(others, role, given):
+                    record[key] = record.pop(others[found[0]])
+                elif role == "text" and key not in record:
+                    for other in others:
+                        if isinstance(record[other], str) and any(map(str.isalpha, record[other])):
+                            cause = f"the record has {other!r} where others have {key!r}"
+                            raise InputError(f"{cause}: give the text one name", path, line)
+            if not record.keys() <= self.keys.keys():
+                self.late_keys.update(record.keys() - self.keys.keys())
+            yield line, [record.get(key) for key in self.keys]

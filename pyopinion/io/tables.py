@@ -122,7 +122,7 @@ def open_table(
             # A pipe's writer may await an answer to its first line, even a blank one.
             head = _take(lines, stream, not certain, lambda head: bool(head[-1][1].strip()))
             first = head[-1][1] if head else ""
-            if _MARKUP.match(first):
+            if _MARKUP.match(first) and (certain or suffix in (".xml", ".html", ".xls")):
                 raise InputError("this is XML or HTML: save the table as CSV or Excel", source)
             if _JSON_OBJECT.match(first) or "json" in suffix:
                 table = json_table(files.json_objects(chain(head, lines), source))
@@ -226,13 +226,11 @@ def _json_table(
         settled = keys_until == "wanted" and count == KEY_RECORDS
         return settled or (may_stop and columns.has_all(list(keys), wanted))
 
-    names, found = records.with_keys(found, enough)
-    names = names or [name or role for role, name in wanted.items()]
+    seen = records.Records(found, enough)
+    names = list(seen.keys) or [name or role for role, name in wanted.items()]
     chosen = columns.find(names, wanted, path, None)
-    keys = {role: names[index] for role, index in zip(wanted, chosen, strict=True)}
-    late_keys: set[str] = set()
-    rows = records.rows(found, names, keys, path, late_keys)
-    return Table(path, names, chosen, rows, late_keys=late_keys)
+    rows = seen.rows([names[index] for index in chosen], wanted, path)
+    return Table(path, names, chosen, rows, late_keys=seen.late_keys)
 
 
 def _of_length(table: Table, length: int) -> Table:

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -42,8 +43,12 @@ class Matching:
             predicted = [own for own in found if own.score >= least_score]
             for row, (own, other) in enumerate(((predicted, gold), (gold, predicted))):
                 distinct = [{(t.polarity, t.words) for t in side} for side in (own, other)]
-                credit = sum(_credit(one, other) for one in own)
-                sums[row] += credit, len(own), len(distinct[0] & distinct[1]), len(distinct[0])
+                sums[row] += (
+                    _credits(own, other),
+                    len(own),
+                    len(distinct[0] & distinct[1]),
+                    len(distinct[0]),
+                )
         graph, exact = (sums[:, ::2] / np.maximum(sums[:, 1::2], 1)).T.tolist()
         return OpinionScores(Measure.of(*graph), Measure.of(*exact))
 
@@ -67,7 +72,16 @@ def _tuples(tagged: TaggedText) -> list[_Tuple]:
     return list(map(of, tagged.opinions or ()))
 
 
-def _credit(own: _Tuple, others: Sequence[_Tuple]) -> float:
+def _credits(own: Sequence[_Tuple], others: Sequence[_Tuple]) -> float:
+    """Only tuples whose expressions share a token are compared, so that long texts stay quick."""
+    at_token = defaultdict(list)
+    for other in others:
+        for token in other.tokens[0]:
+            at_token[token].append(other)
+    return sum(_credit(one, {o for token in one.tokens[0] for o in at_token[token]}) for one in own)
+
+
+def _credit(own: _Tuple, others: Iterable[_Tuple]) -> float:
     """The best overlap with any tuple, if one of the same polarity overlaps in every part."""
     best, matched = 0.0, False
     for other in others:

@@ -268,6 +268,11 @@ def test_records_may_rename_their_keys(save, before):
     assert labelled(path, label="stars")[-3:] == [("b", "2"), ("c", "3"), ("", "")]
 
 
+def test_a_key_beside_the_chosen_one_is_not_taken_for_it(save):
+    records = [{"comment": "x", "score": 9}, {"text": "a", "comment": "y", "stars": 1, "score": 8}]
+    assert labelled(save(json.dumps(records))) == [("", ""), ("a", "1")]
+
+
 @pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
 def test_frames_follow_the_rules_of_files(library):
     module = pytest.importorskip(library)
