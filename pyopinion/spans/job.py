@@ -22,7 +22,7 @@ from pyopinion.spans.model import SpanTagger
 from pyopinion.spans.network import Networks
 from pyopinion.spans.recipes import Recipe
 from pyopinion.spans.table import SpanTable
-from pyopinion.spans.thresholds import best_thresholds, usual_thresholds
+from pyopinion.spans.thresholds import best_thresholds
 from pyopinion.spans.tokenized import Style, flatten, flatten_links, labels_of
 from pyopinion.spans.types import Example
 from pyopinion.spans.words import Spellings, WordVectors
@@ -150,9 +150,7 @@ class TaggerJob(Job):
         """Proportional F1s. It also sets the thresholds that suit the present weights."""
         probabilities, lengths = self.tagger.probabilities(self.dev), self.dev.lengths
         overlapping = self.tagger.overlapping
-        if self.recipe.tune_thresholds and self.examples[0] is self.examples[1]:
-            self.tagger.thresholds = usual_thresholds(len(self.labels))
-        elif self.recipe.tune_thresholds:
+        if self.recipe.tune_thresholds:
             self.tagger.thresholds = best_thresholds(
                 probabilities, lengths, overlapping, self.dev_spans
             )

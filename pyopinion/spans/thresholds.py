@@ -12,11 +12,6 @@ _SPAN = (0.55, 0.6, 0.5, 0.65, 0.45, 0.7, 0.0)
 _EXACT_WEIGHT = 0.25  # proportional F1 alone hardly minds ragged edges
 
 
-def usual_thresholds(labels: int) -> Thresholds:
-    """For a model with no dev data: it is far surer of its training data than of new text."""
-    return Thresholds(np.full(labels, _TOKEN[0], np.float32), np.zeros(labels, np.float32))
-
-
 def best_thresholds(
     probabilities: Floats, lengths: Integers, overlapping: bool, gold: SpanTable
 ) -> Thresholds:

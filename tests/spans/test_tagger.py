@@ -49,7 +49,6 @@ def test_examples_too_few_to_hold_out_still_generalise():
         (["The", "lift", "is", "on", "the", "left", "."], ["O"] * 7),
     ] * 20
     tagger = train(examples, epochs=20, quiet=True, device="cpu")
-    assert not tagger.thresholds.span.any()
     assert found(tagger.predict(["The staff loved the lift."])[0]) == [("loved", "OPINION")]
 
 
