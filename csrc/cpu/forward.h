@@ -82,7 +82,7 @@ class Forward {
   }
   Weights<T> input_weights(int layer, int direction, int thread) const {
     return w_ih_.weights(stack_.of(layer, direction).w_ih, stack_.input_width(layer),
-                         stack_.gate_width(), direction, thread);
+                         stack_.gate_width(), direction, thread, layer == 0);
   }
   Weights<T> recurrent_weights(int layer, int direction, int thread) const {
     return w_hh_.weights(stack_.of(layer, direction).w_hh, stack_.hidden, stack_.gate_width(),

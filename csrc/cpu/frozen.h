@@ -15,21 +15,37 @@ class Frozen : public Layers<float> {
   // For the product of `source.kernels`.
   explicit Frozen(Layers<float> source) : Layers<float>(std::move(source)) {
     frozen = true;
+    Kernels<float> wider = kernels;
+    wider.product = kernels.wider;
+    // Calls visit(parameter, its kernels or null for a bias, depth), in the order of memory.
+    const auto for_each_copy = [&](auto visit) {
+      for (size_t scan = 0; scan < parameters.size(); ++scan) {
+        Parameters<const float>& own = parameters[scan];
+        const int layer = scan / directions;
+        const float* w_ih = own.w_ih;
+        visit(own.w_ih, &kernels, input_width(layer));
+        if (layer == 0 && kernels.product.is_scaled()) visit(w_ih, &wider, features);
+        visit(own.w_hh, &kernels, hidden);
+        if (own.b_ih) visit(own.b_ih, nullptr, 0), visit(own.b_hh, nullptr, 0);
+      }
+    };
     int64_t total = 0;
-    for_each_parameter([&](const float*&, int64_t depth) { total += size_of(depth); });
-    memory_ = allocate_resident(total * sizeof(float));
+    for_each_copy([&](const float*, const Kernels<float>* own, int64_t depth) {
+      total += size_of(own, depth);
+    });
+    memory_ = allocate_resident(round_up(total * sizeof(float), kCacheLine));
     if (!memory_) throw std::bad_alloc();
     float* next = reinterpret_cast<float*>(memory_.get());
-    for_each_parameter([&](const float*& parameter, int64_t depth) {
-      if (depth == 0) {
+    for_each_copy([&](const float*& parameter, const Kernels<float>* own, int64_t depth) {
+      if (!own) {
         std::copy_n(parameter, gate_width(), next);
-      } else if (kernels.product.is_scaled()) {
+      } else if (own->product.is_scaled()) {
         pack_int8(parameter, depth, next);
       } else {
-        Weights<float>(kernels, parameter, kForm, depth, gate_width(), next).pack(Team{});
+        Weights<float>(*own, parameter, kForm, depth, gate_width(), next).pack(Team{});
       }
       parameter = next;
-      next += size_of(depth);
+      next += size_of(own, depth);
     });
   }
 
@@ -45,21 +61,9 @@ class Frozen : public Layers<float> {
  private:
   static constexpr Form kForm = {true, Packing::kWhole};
 
-  // Calls visit(pointer, depth), with a depth of 0 for a bias.
-  template <class Visit>
-  void for_each_parameter(Visit visit) {
-    for (size_t scan = 0; scan < parameters.size(); ++scan) {
-      Parameters<const float>& own = parameters[scan];
-      visit(own.w_ih, input_width(scan / directions));
-      visit(own.w_hh, hidden);
-      if (own.b_ih) visit(own.b_ih, 0), visit(own.b_hh, 0);
-    }
-  }
-
-  int64_t size_of(int64_t depth) const {
-    const int64_t size =
-        depth ? Weights<float>::memory_size(kernels, kForm, depth, gate_width()) : gate_width();
-    return round_up(size, kCacheLine / sizeof(float));
+  int64_t size_of(const Kernels<float>* own, int64_t depth) const {
+    return own ? Weights<float>::memory_size(*own, kForm, depth, gate_width())
+               : round_up(gate_width(), kernels.lanes);
   }
 
   // Each output unit's weights get the levels from -127 to 127.

@@ -39,8 +39,13 @@ struct UsableSet {
   const InstructionSet& set;
   std::vector<Kernels<float>> narrow = {};  // fastest first
 
+  // bfloat16 first.
   void add(bool usable, const Product<float>& product) {
-    if (usable) narrow.emplace_back(set.rough).product = product;
+    if (!usable) return;
+    Kernels<float> kernels = set.rough;
+    kernels.product = product;
+    kernels.wider = with_group(2).product;
+    narrow.push_back(kernels);
   }
 
   // The fastest with `group` values in a word. Without one, float32 is both faster and closer than

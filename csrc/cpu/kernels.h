@@ -64,6 +64,8 @@ struct Product {
   void (*pack_transposed)(Rows<const T> source, int64_t depth, int64_t columns, T* panel);
   // Makes words of a narrow product's left-hand side, in rows that are padded to whole vectors.
   void (*round_rows)(Rows<const T> source, int64_t rows, int64_t depth, Rows<T> words, RowScale*);
+  // For int8: whether so many of a row's values round to 0 that it needs a wider product.
+  bool (*loses_too_much)(const T* values, int64_t depth, RowScale);
 
   int64_t words(int64_t depth) const { return (depth + group - 1) >> group / 2; }
   bool is_narrow() const { return group > 1; }
@@ -104,6 +106,7 @@ struct Kernels {
   int panel_vectors;  // the widest panel that `multiply` takes
   Product<T> plain;
   Product<T> product;  // for packed weights: the same, unless instruction_sets.h has narrowed it
+  Product<T> wider;    // for the rows of a first layer's input that int8 cannot hold
   // c[i][j] = dot(a[i], b[j]): a product with weights as torch stores them, for a few rows.
   void (*dot)(int64_t rows, int64_t columns, int64_t depth, Rows<const T> a, Rows<const T> b,
               Rows<T> c);

@@ -15,7 +15,7 @@ struct Linear {
   int64_t rows, features, outputs;
   const T *input, *weight;
   int threads;
-  bool frozen = false;  // forward only
+  bool frozen = false;  // a frozen first layer's w_ih; forward only
 
   void forward(Rows<T> output) const {
     Scratch scratch;
@@ -56,7 +56,7 @@ struct Linear {
 
   void multiply(Team team, const WeightStore<T>& store, Rows<const T> a, int64_t columns,
                 Rows<T> c) const {
-    const Weights<T> weights = store.weights(weight, a.stride, columns, 0, team.rank);
+    const Weights<T> weights = store.weights(weight, a.stride, columns, 0, team.rank, frozen);
     weights.pack(team);
     const bool by_rows = rows >= kRowsWorthAThread * team.size;
     if (by_rows) team.wait();

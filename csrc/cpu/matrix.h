@@ -49,6 +49,7 @@ enum class Packing {
 struct Form {
   bool transposed;  // the source is [columns, depth], as forward meets torch's weights
   Packing packing;
+  bool has_wider = false;  // frozen int8 weights are followed by a copy for the wider product
 };
 
 // What becomes of a product. kPadded may write to the end of each row's last vector.
@@ -84,12 +85,12 @@ class Weights {
   Weights(const Kernels<T>& kernels, const T* source, Form form, int64_t depth, int64_t columns,
           T* memory, RoundedRows<T> rounded = {})
       : kernels_(kernels),
-        product_(product_for(kernels, form)),
+        product_(&product_for(kernels, form)),
         panels_(kernels, columns),
         source_{source, form.transposed ? depth : columns},
         form_(form),
         depth_(depth),
-        words_(product_.words(depth)),
+        words_(product_->words(depth)),
         columns_(columns),
         memory_(form.packing == Packing::kFrozen ? const_cast<T*>(source) : memory),
         rounded_(rounded) {}
@@ -152,23 +153,26 @@ class Weights {
       });
     }
     for (int64_t row = 0; row < rows; row += kBlockRows) {
-      multiply_block(columns, std::min(kBlockRows, rows - row), a.from(row), c.from(row), write,
-                     backwards);
+      const int64_t count = std::min(kBlockRows, rows - row);
+      const Rows<const T> words = rounded(count, a.from(row));
+      if (form_.has_wider && multiply_by_kind(columns, count, a.from(row), c.from(row), write))
+        continue;
+      multiply_block(columns, count, words, c.from(row), write, backwards);
     }
   }
 
   // c (+)= the transpose of `a`, [words, rows], times these weights, which must be packed.
   void multiply_transposed(int64_t rows, Rows<const T> a, Rows<T> c, bool accumulate) const {
     for (int64_t panel = 0; panel < panels_.count(); ++panel) {
-      product_.multiply({.rows = rows,
-                         .columns = real(columns_of(panel)),
-                         .depth = words_,
-                         .a = {a.data, 1},
-                         .a_step = a.stride,
-                         .b = packed(panel, 0),
-                         .b_step = panels_.width(panel),
-                         .c = c.from(0, panels_.first_column(panel)),
-                         .accumulate = accumulate});
+      product_->multiply({.rows = rows,
+                          .columns = real(columns_of(panel)),
+                          .depth = words_,
+                          .a = {a.data, 1},
+                          .a_step = a.stride,
+                          .b = packed(panel, 0),
+                          .b_step = panels_.width(panel),
+                          .c = c.from(0, panels_.first_column(panel)),
+                          .accumulate = accumulate});
     }
   }
 
@@ -198,12 +202,39 @@ class Weights {
     }
   }
 
+  Rows<const T> rounded(int64_t rows, Rows<const T> a) const {
+    if (!product_->is_narrow()) return a;
+    product_->round_rows(a, rows, depth_, rounded_.words, rounded_.scales);
+    return rounded_.words;
+  }
+
+  // If int8 loses too much of any of the rows just rounded, this multiplies those by the wider
+  // copy, and the rest as usual.
+  bool multiply_by_kind(Columns columns, int64_t rows, Rows<const T> a, Rows<T> c,
+                        Write write) const {
+    int64_t counts[2] = {}, sources[2][kBlockRows], targets[2][kBlockRows];
+    for (int64_t row = 0; row < rows; ++row) {
+      const bool kind = product_->loses_too_much(a[row], depth_, rounded_.scales[row]);
+      sources[kind][counts[kind]] = a.offset(row);
+      targets[kind][counts[kind]++] = c.offset(row);
+    }
+    if (counts[1] == 0) return false;
+    Weights wider = *this;
+    wider.product_ = &kernels_.wider;
+    wider.words_ = kernels_.wider.words(depth_);
+    wider.memory_ += memory_size(kernels_, {true, Packing::kWhole}, depth_, columns_);
+    for (const int kind : {0, 1}) {
+      const Weights& weights = kind ? wider : *this;
+      const Rows<const T> words = weights.rounded(counts[kind], {a.data, 1, sources[kind]});
+      weights.multiply_block(columns, counts[kind], words, {c.data, 1, targets[kind]}, write,
+                             false);
+    }
+    return true;
+  }
+
+  // `a` holds words.
   void multiply_block(Columns columns, int64_t rows, Rows<const T> a, Rows<T> c, Write write,
                       bool backwards) const {
-    if (product_.is_narrow()) {
-      product_.round_rows(a, rows, depth_, rounded_.words, rounded_.scales);
-      a = rounded_.words;
-    }
     const int64_t padded = panels_.first_column(panels_.count());
     for (int64_t k = 0, words = 0; k < words_; k += words) {
       const bool in_place = k < first_packed();
@@ -222,12 +253,12 @@ class Weights {
             .b_step = in_place ? columns_ : panels_.width(panel),
             .c = c.from(0, piece.first),
             .accumulate = write == Write::kAdd || k > 0};
-        if (product_.is_scaled()) {
+        if (product_->is_scaled()) {
           const auto* steps =
               reinterpret_cast<const float*>(memory_ + words_ * padded) + piece.first;
           product.scales = {rounded_.scales, steps, steps + padded};
         }
-        product_.multiply(product);
+        product_->multiply(product);
       });
     }
   }
@@ -235,12 +266,12 @@ class Weights {
   // From word `k` on, and at most so many words.
   void pack_block(int64_t panel, int64_t k, int64_t words) const {
     const int64_t column = panels_.first_column(panel), columns = real(columns_of(panel));
-    const int64_t first = k * product_.group,
-                  depth = std::min(words * product_.group, depth_ - first);
+    const int64_t first = k * product_->group,
+                  depth = std::min(words * product_->group, depth_ - first);
     if (form_.transposed) {
-      product_.pack_transposed(source_.from(column, first), depth, columns, packed(panel, k));
+      product_->pack_transposed(source_.from(column, first), depth, columns, packed(panel, k));
     } else {
-      product_.pack(source_.from(first, column), depth, columns, packed(panel, k));
+      product_->pack(source_.from(first, column), depth, columns, packed(panel, k));
     }
   }
 
@@ -262,7 +293,7 @@ class Weights {
   int64_t real(Range columns) const { return std::min(columns.end, columns_) - columns.first; }
 
   const Kernels<T>& kernels_;
-  const Product<T>& product_;
+  const Product<T>* product_;
   Panels panels_;
   Rows<const T> source_;
   Form form_;

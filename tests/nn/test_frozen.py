@@ -156,6 +156,13 @@ def test_autocast_and_proj_size():
             assert_stands_in(frozen, layer, "bfloat16", input)
 
 
+def test_int8_keeps_features_of_very_different_sizes():
+    layer, sizes = float_layer(), torch.logspace(1, -3, 21)
+    for weights in layer.all_weights[:2]:
+        weights[0].data /= sizes
+    assert_stands_in(freeze(layer, "int8"), layer, "int8", torch.randn(6, 4, 21) * sizes)
+
+
 def test_in_int8_a_sequence_depends_on_neither_its_batch_nor_its_chunks():
     frozen = freeze(float_layer(bidirectional=False), "int8")
     input = torch.randn(9, 8, 21) * torch.logspace(-2, 2, 8)[:, None]

@@ -55,12 +55,18 @@ def set_threads():
     torch.set_num_threads(before)
 
 
+def wider_than(product):
+    with instruction_set(product[0]):
+        return native.products()["bfloat16"][0]
+
+
 def float_layer(cell, features, hidden, layers=1, **options):
     return make_layer(cell, "cpu", features, hidden, layers, dtype=torch.float32, **options)
 
 
 def assert_scan(product, layer, steps, batch):
     input = torch.randn(steps, batch, layer.input_size)
+    input[::2, ::3] *= torch.logspace(0, -5, layer.input_size)
     hx = make_state(layer, batch)
     with using(*product), torch.no_grad():
         output, final = freeze(layer, product[2])(input, hx)
@@ -68,7 +74,9 @@ def assert_scan(product, layer, steps, batch):
         own = output.chunk(len(layer.all_weights), -1)[direction]
         values, own = (part.flip(0) if direction else part for part in (input, own))
         state = [part[direction].detach() for part in tensors_in(hx)]
-        expected, last = expected_scan(product[1], layer.cell, weights, values, state, own)
+        expected, last = expected_scan(
+            product[1], wider_than(product), layer.cell, weights, values, state, own
+        )
         assert relative_error(own, expected) < SCAN
         for actual, wanted in zip(tensors_in(final), last, strict=True):
             assert relative_error(actual[direction], wanted) < SCAN
@@ -83,10 +91,13 @@ def test_a_product_is_exact(product, rows, features, hidden):
     layer = float_layer("relu", features, hidden)
     values = torch.randn(rows, features) * torch.logspace(-6, 6, rows)[:, None]
     values[1::3].abs_()
+    values[2::4] *= torch.logspace(0, -5, features)
     with using(*product):
         actual = freeze(layer, product[2]).project(values)
     weights = torch.cat([layer.weight_ih_l0, layer.weight_ih_l0_reverse]).detach()
-    for row, expected in zip(actual, product_of(product[1], values, weights), strict=True):
+    for row, expected in zip(
+        actual, product_of(product[1], values, weights, wider_than(product)), strict=True
+    ):
         assert relative_error(row, expected) < EXACT
 
 
@@ -183,15 +194,18 @@ def test_arm_under_emulation(arm_program, name, sizes):
     steps, batch, features, hidden = sizes
     weights = float_layer("lstm", features, hidden).requires_grad_(False).all_weights[0]
     rows, d_terms = torch.randn(steps * batch, features), torch.randn(steps * batch, 4 * hidden)
+    rows[::4] *= torch.logspace(0, -5, features)
     given = torch.cat([tensor.flatten() for tensor in (*weights, rows, d_terms)]).numpy().tobytes()
     command = [*arm_program("max"), name, *map(str, sizes)]
     answer = subprocess.run(command, input=given, capture_output=True, check=True).stdout
     values = torch.frombuffer(bytearray(answer), dtype=torch.float32)
 
     terms, output, gradients = values.tensor_split([d_terms.numel(), 5 * len(rows) * hidden])
-    assert relative_error(terms, product_of(name, rows, weights[0]).flatten()) < EXACT
+    assert relative_error(terms, product_of(name, rows, weights[0], "neon_bf16").flatten()) < EXACT
     output, zeros = output.view(steps, batch, hidden), [torch.zeros(batch, hidden)] * 2
-    expected, _ = expected_scan(name, "lstm", weights, rows.view(steps, batch, -1), zeros, output)
+    expected, _ = expected_scan(
+        name, "neon_bf16", "lstm", weights, rows.view(steps, batch, -1), zeros, output
+    )
     assert relative_error(output, expected) < SCAN
     if name != "neon_dot":
         both = product_of(name, d_terms, weights[0].T), product_of(name, d_terms.T, rows.T)

@@ -53,8 +53,12 @@ void round_rows(Rows<const float> source, int64_t rows, int64_t depth, Rows<floa
 
 }  // namespace
 
-extern const Product<float> kProduct = {
-    PYOPINION_NAME_OF(PYOPINION_ISA), Bfloat16::kGroup, multiply<Bfloat16>, pack<Bfloat16>,
-    pack_transposed<Bfloat16>,        round_rows};
+extern const Product<float> kProduct = {PYOPINION_NAME_OF(PYOPINION_ISA),
+                                        Bfloat16::kGroup,
+                                        multiply<Bfloat16>,
+                                        pack<Bfloat16>,
+                                        pack_transposed<Bfloat16>,
+                                        round_rows,
+                                        nullptr};
 
 }  // namespace pyopinion::cpu::PYOPINION_ISA

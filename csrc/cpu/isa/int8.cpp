@@ -109,9 +109,29 @@ void round_rows(Rows<const float> source, int64_t rows, int64_t depth, Rows<floa
   }
 }
 
+// Raw features may differ a thousandfold in size, and the small ones still matter: a voice encoder
+// on mel energies gave nonsense without this. Of normal values, one or two in a hundred are lost.
+bool loses_too_much(const float* values, int64_t depth, RowScale scale) {
+  const float half_step = scale.step / 2;
+  Integers lost = {};
+  for_each_vector<float>(0, depth, [&](int64_t k, auto lanes) PYOPINION_INLINE_LAMBDA {
+    const Floats size = (Floats)((Integers)lanes.get(values + k) & INT32_MAX);
+    lost -= (size > 0) & (size < half_step);
+  });
+  PYOPINION_UNROLL
+  for (int lanes = kWidth; lanes > 1; lanes /= 2)
+    lost = every_other<0>(lost, lost) + every_other<1>(lost, lost);
+  return 8 * int64_t{lost[0]} >= depth;
+}
+
 }  // namespace
 
-extern const Product<float> kProduct = {
-    PYOPINION_NAME_OF(PYOPINION_ISA), Int8::kGroup, multiply<Int8>, nullptr, nullptr, round_rows};
+extern const Product<float> kProduct = {PYOPINION_NAME_OF(PYOPINION_ISA),
+                                        Int8::kGroup,
+                                        multiply<Int8>,
+                                        nullptr,
+                                        nullptr,
+                                        round_rows,
+                                        loses_too_much};
 
 }  // namespace pyopinion::cpu::PYOPINION_ISA

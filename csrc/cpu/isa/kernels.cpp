@@ -12,6 +12,7 @@ constexpr Kernels<T> kernels_of(CellList<Cell...>) {
           .panel_vectors = kPanelVectors,
           .plain = kPlainProduct<T>,
           .product = kPlainProduct<T>,
+          .wider = kPlainProduct<T>,
           .dot = dot<T>,
           .forward = {forward_step<T, Cell, Activations>...},
           .backward = {backward_step<T, Cell>...}};

@@ -195,6 +195,6 @@ void pack_transposed(Rows<const T> source, int64_t depth, int64_t columns, T* pa
 
 template <class T>
 constexpr Product<T> kPlainProduct = {
-    "plain", 1, multiply<Plain<T>>, pack<Plain<T>>, pack_transposed<Plain<T>>, nullptr};
+    "plain", 1, multiply<Plain<T>>, pack<Plain<T>>, pack_transposed<Plain<T>>, nullptr, nullptr};
 
 }  // namespace pyopinion::cpu::PYOPINION_ISA

@@ -21,7 +21,7 @@ Optionals = Sequence[Tensor | None]
 Parts = tuple[Any, ...]
 WeightGradients = Callable[..., Optionals]  # of the parts
 
-# A layer's batch repeats the steps' forward products, which from about here costs more than it saves.
+# A layer's batch repeats the steps' forward products: from about here it no longer pays.
 _LARGEST_BATCH = 96
 _ROWS_AT_ONCE = 1024  # bounds the memory held; the products are near their peak well before
 
