@@ -13,6 +13,7 @@ from pyopinion.io.model_file import ModelFile
 from pyopinion.io.tables import Frame, is_frame, open_table
 from pyopinion.nn.frozen import PRECISIONS, Precision, freeze_in_place
 from pyopinion.output.renderer import Prediction, Record, Renderer, Result
+from pyopinion.text.encoder import Encoder
 from pyopinion.training.devices import pick_device
 
 # Each task is the package of that name, and this is its Model. They are imported on first use.
@@ -66,6 +67,11 @@ class Model(ABC, Generic[Prediction]):
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
 
+    @property
+    def encoder(self) -> Encoder | None:
+        """The pretrained encoder that the model reads through, if any."""
+        return None
+
     @abstractmethod
     def predict_chunk(self, texts: list[str], explain: bool) -> list[Prediction]:
         """Predict a bounded number of texts, empty ones included."""
@@ -92,7 +98,7 @@ class Model(ABC, Generic[Prediction]):
 def load(
     path: FilePath, device: str | torch.device = "auto", *, precision: Precision = "float32"
 ) -> Model[Any]:
-    """Open a model file, with its recurrent layers frozen in `precision`.
+    """Open a model file, with its recurrent layers and any pretrained encoder in `precision`.
 
     "auto" is the GPU where there is one, but the CPU for int8, which runs only there.
     """
@@ -112,6 +118,8 @@ def _opened(saved: ModelFile, device: str | torch.device, precision: Precision) 
     kind: type[Model[Any]] = getattr(import_module(f"pyopinion.{saved.task}"), TASKS[saved.task])
     model = kind.from_file(saved, pick_device(device))
     freeze_in_place(model.network, precision)
+    if model.encoder:
+        model.encoder.lower(precision)
     model.precision = precision
     return model
 

@@ -34,7 +34,7 @@ def add_loading(parser: argparse.ArgumentParser) -> None:
         "--precision",
         choices=("float32", "bfloat16", "int8"),
         default="float32",
-        help="of the recurrent layers: lower is faster (default: float32)",
+        help="of recurrent layers and any pretrained encoder: lower is faster (default: float32)",
     )
 
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from pyopinion.spans.encoder import Encoder, Words
 from pyopinion.spans.tokenized import Tokenized
 from pyopinion.spans.words import Spellings, WordVectors
+from pyopinion.text.encoder import Encoder, Words
 from pyopinion.text.ragged import Integers, cuts, edges, ranges
 from pyopinion.training.devices import upload
 

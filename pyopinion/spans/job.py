@@ -13,7 +13,6 @@ from pyopinion.errors import InputError
 from pyopinion.io.model_file import ModelFile, checksum
 from pyopinion.spans.corpus import digest
 from pyopinion.spans.decoding import BEGIN, OUTSIDE, decode, encode_tags
-from pyopinion.spans.encoder import Encoder
 from pyopinion.spans.inputs import Inputs, Sources
 from pyopinion.spans.link_metrics import linked_texts
 from pyopinion.spans.links import GoldLinks, Linking
@@ -26,6 +25,7 @@ from pyopinion.spans.thresholds import best_thresholds
 from pyopinion.spans.tokenized import Style, flatten, flatten_links, labels_of
 from pyopinion.spans.types import Example
 from pyopinion.spans.words import Spellings, WordVectors
+from pyopinion.text.encoder import Encoder
 from pyopinion.text.ragged import Integers
 from pyopinion.training.devices import upload
 from pyopinion.training.job import Job

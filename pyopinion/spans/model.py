@@ -9,13 +9,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pyopinion.errors import InputError
 from pyopinion.io.model_file import ModelFile
 from pyopinion.model import Model
 from pyopinion.output.renderer import Record
 from pyopinion.spans.corpus import Data, read_corpus
 from pyopinion.spans.decoding import TAGS, Floats, Thresholds, decode
-from pyopinion.spans.encoder import Encoder
 from pyopinion.spans.inputs import Batch, Inputs, Sources
 from pyopinion.spans.link_metrics import Matching, linked_texts
 from pyopinion.spans.links import LIKELY, Linking, Links, opinions_of, pairs_of
@@ -27,11 +25,10 @@ from pyopinion.spans.table import SpanTable
 from pyopinion.spans.tokenized import Style, Tokenized, flatten, labels_of
 from pyopinion.spans.types import Example, Opinion, Span, TaggedText
 from pyopinion.spans.words import Spellings, WordVectors
+from pyopinion.text.encoder import Encoder
 from pyopinion.text.ragged import edges
 from pyopinion.text.tokens import Tokens
 from pyopinion.text.vocabulary import Vocabulary
-
-_FINGERPRINT_TOLERANCE = 0.05  # far above the difference between devices
 
 
 class Found(NamedTuple):
@@ -61,6 +58,10 @@ class SpanTagger(Model[TaggedText]):
     def linked(self) -> bool:
         """Whether predictions have `opinions`."""
         return self.linking is not None
+
+    @property
+    def encoder(self) -> Encoder | None:
+        return self.sources.encoder
 
     @property
     def device(self) -> torch.device:
@@ -182,7 +183,7 @@ class SpanTagger(Model[TaggedText]):
             "style": asdict(self.style),
             "architecture": asdict(self.architecture),
             "thresholds": self.thresholds and np.stack(self.thresholds).tolist(),
-            "encoder": encoder and {"name": encoder.name, "fingerprint": encoder.fingerprint()},
+            "encoder": encoder and encoder.settings(),
         }
         if self.linking:
             settings["links"] = self.linking._asdict()
@@ -202,7 +203,7 @@ class SpanTagger(Model[TaggedText]):
         if "spellings" in saved.strings:
             spellings = Spellings(saved.strings["spellings"])
         if settings["encoder"]:
-            encoder = _same_encoder(**settings["encoder"], device=device)
+            encoder = Encoder.reopen(**settings["encoder"], device=device)
         sources = Sources(vectors, spellings, encoder)
         architecture = Architecture(**settings["architecture"])
         with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
@@ -226,13 +227,3 @@ class SpanTagger(Model[TaggedText]):
             thresholds and Thresholds(*np.array(thresholds, dtype=np.float32)),
             Linking(**settings["links"]) if "links" in settings else None,
         )
-
-
-def _same_encoder(name: str, fingerprint: list[float], device: torch.device) -> Encoder:
-    encoder = Encoder(name, device)
-    found = encoder.fingerprint()
-    if len(found) != len(fingerprint) or not np.allclose(
-        found, fingerprint, atol=_FINGERPRINT_TOLERANCE
-    ):
-        raise InputError(f"the encoder {name!r} has changed since this model was trained on it")
-    return encoder

@@ -8,7 +8,6 @@ import torch
 
 from pyopinion.errors import FilePath, InputError
 from pyopinion.spans.corpus import Data, hold_out, is_folder, read_corpus
-from pyopinion.spans.encoder import Encoder
 from pyopinion.spans.formats.mpqa import Mpqa
 from pyopinion.spans.job import TaggerJob
 from pyopinion.spans.model import SpanTagger
@@ -16,6 +15,7 @@ from pyopinion.spans.recipes import Changes, Recipe, choose_recipe
 from pyopinion.spans.tokenized import Style, flatten
 from pyopinion.spans.types import Example
 from pyopinion.spans.words import MAX_VECTORS, WordVectors
+from pyopinion.text.encoder import Encoder
 from pyopinion.training.loop import fit
 from pyopinion.training.run import Run
 

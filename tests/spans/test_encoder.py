@@ -3,38 +3,17 @@ import string
 import linked_sample
 import pytest
 import torch
+from tiny_encoder import POSITIONS, save_encoder
 
 import pyopinion
+from pyopinion import _cpu
 from pyopinion.errors import InputError
 from pyopinion.spans import train
-from pyopinion.spans.encoder import Encoder
+from pyopinion.text.encoder import Encoder
 
-transformers = pytest.importorskip("transformers")
+pytest.importorskip("transformers")
 
 CPU = torch.device("cpu")
-POSITIONS = 24
-
-
-def save_encoder(folder, seed=0, context=True):
-    """A random BERT whose subwords are single letters."""
-    letters = string.ascii_lowercase
-    pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{c}" for c in letters)]
-    transformers.BertTokenizer({piece: k for k, piece in enumerate(pieces)}).save_pretrained(folder)
-    config = transformers.BertConfig(
-        vocab_size=len(pieces),
-        hidden_size=16,
-        num_hidden_layers=1,
-        num_attention_heads=2,
-        intermediate_size=16,
-        max_position_embeddings=POSITIONS,
-    )
-    torch.manual_seed(seed)
-    model = transformers.BertModel(config).eval()
-    if not context:
-        torch.nn.init.zeros_(model.encoder.layer[0].attention.output.dense.weight)
-        torch.nn.init.zeros_(model.embeddings.position_embeddings.weight)
-    model.save_pretrained(folder)
-    return model
 
 
 def test_a_word_is_the_mean_of_its_subwords(tmp_path):
@@ -100,3 +79,32 @@ def test_a_linked_tagger_evens_out_its_encoders_dimensions(tmp_path):
 def test_a_folder_without_an_encoder_is_refused(tmp_path):
     with pytest.raises(InputError, match="cannot be loaded"):
         Encoder(str(tmp_path), CPU)
+
+
+def test_batches_hold_little_padding_and_change_no_feature(tmp_path):
+    save_encoder(tmp_path)
+    encoder = Encoder(str(tmp_path), CPU)
+    sentences = [("a",) * 20] + [("b", "c")] * 600 + [("d",) * (k % 9 + 1) for k in range(90)]
+    windows = sorted(encoder._windows(sentences), key=lambda window: -len(window.pieces))
+    padded = sum(len(batch) * len(batch[0].pieces) for batch in encoder._batches(windows))
+    assert padded < 1.1 * sum(len(window.pieces) for window in windows)
+    alone = {words: encoder.features([words]) for words in set(sentences)}
+    expected = torch.cat([alone[words] for words in sentences])
+    torch.testing.assert_close(encoder.features(sentences), expected, atol=4e-3, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore:.*nothing but O")
+@pytest.mark.parametrize("has_bfloat16", [True, False])
+def test_the_encoder_follows_the_precision(tmp_path, sample, monkeypatch, has_bfloat16):
+    save_encoder(tmp_path / "bert")
+    exact = train(
+        sample, encoder=str(tmp_path / "bert"), hidden=4, epochs=1, device="cpu", quiet=True
+    )
+    exact.save(tmp_path / "model")
+    monkeypatch.setattr(_cpu, "products", lambda: {"bfloat16": ["own"] * has_bfloat16 + ["float"]})
+    lowered = pyopinion.load(tmp_path / "model", "cpu", precision="bfloat16")
+    first, second = (model.encoder.features([("so", "good")]) for model in (exact, lowered))
+    assert torch.equal(first, second) != has_bfloat16
+    torch.testing.assert_close(first, second, atol=0.1, rtol=0)
+    lowered.save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == (tmp_path / "model").read_bytes()

@@ -1,21 +1,29 @@
-"""Frozen features of words in context, from a Hugging Face encoder."""
+"""Frozen features of words in context, from a Hugging Face encoder.
+
+A "word" may be any stretch of text: the classifier passes a document's sentences as its words.
+"""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from tqdm import tqdm
 
+from pyopinion import _cpu
 from pyopinion.errors import InputError
+from pyopinion.nn.frozen import Precision
 
 Words = tuple[str, ...]
 
 _LAYERS = 4  # the features are the mean of this many top layers
 _LONGEST_WINDOW = 512
 _BATCH_PIECES = 2048
+_CPU_CALL_PIECES = 64  # a call reads all the weights, which costs as much as this many subwords
 _PROBE = ("Critics", "called", "it", "unforgivably", "dull", ".")
 _FINGERPRINT_SIZE = 32
+_FINGERPRINT_TOLERANCE = 0.05  # far above the difference between devices
 
 
 class _Window(NamedTuple):
@@ -57,11 +65,38 @@ class Encoder:
         # RoBERTa's first two positions are reserved.
         self._window = min(self._tokenizer.model_max_length, positions - 2, _LONGEST_WINDOW)
         self._cache: dict[Words, torch.Tensor] = {}
+        self._fingerprint: list[float] = []
         self.width: int = model.config.hidden_size
+
+    @classmethod
+    def reopen(cls, name: str, fingerprint: list[float], device: torch.device) -> Self:
+        """The encoder that gave these `settings`."""
+        encoder = cls(name, device)
+        found = encoder.fingerprint()
+        if len(found) != len(fingerprint) or not np.allclose(
+            found, fingerprint, atol=_FINGERPRINT_TOLERANCE
+        ):
+            raise InputError(f"the encoder {name!r} has changed since this model was trained on it")
+        return encoder
+
+    def settings(self) -> dict[str, Any]:
+        """For a model file."""
+        return {"name": self.name, "fingerprint": self.fingerprint()}
 
     def fingerprint(self) -> list[float]:
         """Changes with the weights or the tokenizer, which a name alone does not pin."""
-        return self.features([_PROBE]).float().mean(dim=0)[:_FINGERPRINT_SIZE].tolist()
+        if not self._fingerprint:
+            self._fingerprint = self.features([_PROBE]).float().mean(0)[:_FINGERPRINT_SIZE].tolist()
+        return self._fingerprint
+
+    def lower(self, precision: Precision) -> None:
+        """Compute in bfloat16 from now on, if `precision` allows it and the device has it.
+
+        The encoder has no int8 form, so that means bfloat16 too.
+        """
+        if precision != "float32" and _has_bfloat16(self._device):
+            self.fingerprint()  # of the exact weights, while they last
+            self._model.bfloat16()
 
     def cached_features(self, sentences: Sequence[Words], progress: bool) -> torch.Tensor:
         """As `features`, computing a sentence only the first time that this encoder meets it."""
@@ -78,15 +113,27 @@ class Encoder:
         windows = sorted(self._windows(sentences), key=lambda window: -len(window.pieces))
         hidden = None if progress else True
         with tqdm(total=len(windows), desc="encoding", leave=False, disable=hidden) as bar:
-            start = 0
-            while start < len(windows):
-                batch = windows[start : start + max(1, _BATCH_PIECES // len(windows[start].pieces))]
+            for batch in self._batches(windows):
                 words = _padded([window.words for window in batch], -1).flatten()
                 sums.index_add_(0, words % (total + 1), self._states(batch).flatten(0, 1).cpu())
-                start += len(batch)
                 bar.update(len(batch))
         # Standardising each word makes the sum as good as the mean, and evens out encoders' scales.
         return torch.nn.functional.layer_norm(sums[:total], [self.width]).half()
+
+    def _batches(self, windows: list[_Window]) -> Iterator[list[_Window]]:
+        """`windows` come longest first. A batch ends where padding costs more than another call."""
+        most_padding = _CPU_CALL_PIECES if self._device.type == "cpu" else _BATCH_PIECES
+        batch: list[_Window] = []
+        padding = 0
+        for window in windows:
+            width = len((batch[0] if batch else window).pieces)
+            padding += width - len(window.pieces)
+            if padding > most_padding or (len(batch) + 1) * width > _BATCH_PIECES:
+                yield batch
+                batch, padding = [], 0
+            batch.append(window)
+        if batch:
+            yield batch
 
     def _states(self, batch: list[_Window]) -> torch.Tensor:
         pieces = _padded([window.pieces for window in batch], self._tokenizer.pad_token_id or 0)
@@ -96,7 +143,7 @@ class Encoder:
             attention_mask=mask.to(self._device),
             output_hidden_states=True,
         )
-        return torch.stack(output.hidden_states[-_LAYERS:]).mean(dim=0)
+        return torch.stack(output.hidden_states[-_LAYERS:]).mean(dim=0, dtype=torch.float32)
 
     def _windows(self, sentences: Sequence[Words]) -> Iterator[_Window]:
         """Windows overlap by half, and a subword counts in the one where it has more context."""
@@ -123,6 +170,13 @@ class Encoder:
                 row_words = [-1] * (begin + counted - start) + words[counted:upto]
                 yield _Window(row_pieces, row_words + [-1] * (len(row_pieces) - len(row_words)))
                 counted = upto
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """Emulated, it would be slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return len(_cpu.products()["bfloat16"]) > 1  # the last is float32's
 
 
 def _padded(rows: list[list[int]], filler: int) -> torch.Tensor:
