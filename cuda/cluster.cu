@@ -209,7 +209,7 @@ cluster_scan(const Scan scan) {
     block.add_up(step, sums[0]);
     walk.after_product(step, sums);
   }
-  walk.finish();
+  walk.finish(share);
 }
 
 template <class Pass, class Operand, int kWidth>

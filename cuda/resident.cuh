@@ -41,17 +41,23 @@ resident_scan(const Scan scan) {
   using Pass = typename Block::Pass;
   using Tile = typename Layout::Tile;
   using Values = typename Layout::Thread::Values;
+  // Stores hide behind the product, unless there are too many values to keep until then.
+  constexpr bool kStoresFirst = Pass::kBackward || Block::kOwned > 1;
 
   const int warp = thread_index() / kWarp, lane = thread_index() % kWarp;
   // Directions alternate, so that the longest sequences of both start first.
-  const int first_slot = block_index() / scan.directions * Block::kTile;
-  const int steps = length_of(scan.slots, first_slot);
-  Share share;
-  share.direction = block_index() % scan.directions;
-  share.unit = warp * Block::kUnitsPerWarp + Block::unit_of(lane);
-  share.has_unit = Block::unit_of(lane) >= 0 && share.unit < scan.hidden;
-  share.first_slot = first_slot + Block::sequence_of(lane);
-  share.end_slot = scan.slots.batch;
+  const auto tile_of = [&](int block) { return block >> (scan.directions - 1); };
+  const int steps = length_of(scan.slots, tile_of(block_index()) * Block::kTile);
+  const auto share_of = [&](int block, int thread) {
+    Share share;
+    share.direction = block & (scan.directions - 1);
+    share.unit = thread / kWarp * Block::kUnitsPerWarp + Block::unit_of(thread % kWarp);
+    share.has_unit = Block::unit_of(thread % kWarp) >= 0 && share.unit < scan.hidden;
+    share.first_slot = tile_of(block) * Block::kTile + Block::sequence_of(thread % kWarp);
+    share.end_slot = scan.slots.batch;
+    return share;
+  };
+  const Share share = share_of(block_index(), thread_index());
 
   // Two tiles of vectors take turns, which saves a second barrier. Their padding stays zero.
   char* const shared = shared_memory();
@@ -69,23 +75,23 @@ resident_scan(const Scan scan) {
     char* const vectors = shared + step % 2 * Tile::kBytes;
     Values terms[Block::kOwned][Pass::kTerms], sums[Block::kOwned][Pass::kRows];
     walk.before_product(step, terms);
+    if (share.has_unit) {
 #pragma unroll
-    for (int part = 0; part < Block::kOwned * Pass::kTerms; ++part) {
-      const int owned = part / Pass::kTerms, term = part % Pass::kTerms;
-      if (!share.has_unit) continue;
-      Tile::publish(vectors, Block::sequence_of(lane) + owned, term * Block::kWidth + share.unit,
-                    terms[owned][term]);
+      for (int part = 0; part < Block::kOwned * Pass::kTerms; ++part) {
+        const int owned = part / Pass::kTerms, term = part % Pass::kTerms;
+        Tile::publish(vectors, Block::sequence_of(lane) + owned, term * Block::kWidth + share.unit,
+                      terms[owned][term]);
+      }
+      if (kStoresFirst) walk.store();
     }
-    // Stores hide behind the product, unless a thread has too many to keep.
-    if (Block::kOwned > 1) walk.store();
     barrier();
-    if (Block::kOwned == 1) walk.store();
+    if (!kStoresFirst) walk.store();
     walk.receive();
     Block::template multiply<Tile>(weights, vectors, lane, sums);
     walk.request(step);
     walk.after_product(step, sums);
   }
-  walk.finish();
+  walk.finish(share_of(anew(block_index()), anew(thread_index())));
 }
 
 template <class Block>

@@ -13,8 +13,10 @@ struct FmaBlock {
   static constexpr int kUnitsPerWarp = Pass::Cell::kGates == 1 ? kWarp : kWarp / 2;
   using Product = FmaProduct<Pass::kRows, kUnitsPerWarp, Pass::kTerms * kWidth>;
   // Of 255 registers the step takes about 60, which leaves 48 quads. Past 52 quads (Elman, 208
-  // units), 4 fewer stay, to make room for those on their way from shared memory.
-  static constexpr int kQuads = Product::kQuads, kRegisterQuads = kQuads <= 52 ? 48 : 44;
+  // units), 4 fewer stay, to make room for those on their way from shared memory. Backward's
+  // sums for several gates' biases take 2. ptxas 13.0 spills without these margins.
+  static constexpr int kQuads = Product::kQuads;
+  static constexpr int kRegisterQuads = kQuads > 52 ? 44 : Pass::kTerms > 1 ? 46 : 48;
   // The weights and 64 more, rounded up to where a multiprocessor holds 20, 16, 12 or 8 warps.
   static constexpr int kRegisters = kQuads <= 8    ? 96
                                     : kQuads <= 16 ? 128

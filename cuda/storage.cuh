@@ -29,7 +29,8 @@ struct Fetched {
   }
 
   static PYOPINION_DEVICE void fetch(bool wanted, char* slot, const char* address) {
-    copy_async_if<kSlotBytes>(wanted, slot, address - place_in_slot(address));
+    const uintptr_t start = reinterpret_cast<uintptr_t>(address) & ~uintptr_t{kSlotBytes - kBytes};
+    copy_async_if<kSlotBytes>(wanted, slot, reinterpret_cast<const void*>(start));
   }
 };
 

@@ -13,10 +13,10 @@ struct ThinBlock {
   static constexpr int kWidth = kColumns, kUnitsPerWarp = FragmentOrder::kUnits;
   static constexpr int kTile = 2, kOwned = 1;
   using Product = MmaProduct<Operand, Pass::kRows, Pass::kTerms * kWidth>;
-  // A block has its multiprocessor to itself. The step takes up to 80 registers, and weights the
-  // rest.
+  // A block has its multiprocessor to itself, and all 16-bit weights are in registers. The widest
+  // in tf32 are not: ptxas 13.0 spills unless those on their way from shared memory have room too.
   static constexpr int kRegisters = kWidth > 128 ? 128 : 255;
-  static constexpr int kRegisterQuads = kWidth > 128 ? 16 : 44;
+  static constexpr int kRegisterQuads = kWidth <= 128 ? 36 : sizeof(Operand) == 2 ? 16 : 12;
 
   static PYOPINION_DEVICE int unit_of(int lane) { return FragmentOrder::unit_of(lane, lane % 4); }
   static PYOPINION_DEVICE int sequence_of(int lane) { return lane % 2; }

@@ -118,12 +118,12 @@ class Walk {
 
   PYOPINION_DEVICE Walk(const Scan& scan, const Share& share, char* warp_memory, int lane)
       : scan_(scan),
-        share_(share),
+        reversed_((share.direction == 1) != Pass::kBackward),
         context_(scan, share.direction, share.unit, share.has_unit),
         queue_(warp_memory, lane) {
-    for_each_state([&](int owned, int slot, int64_t offset) {
+    for_each_state(share, [&](int owned, int slot, int64_t offset) {
       sequences_[owned] = Sequence::in(scan.slots, slot);
-      offsets_[owned] = sequences_[owned].offset(scan.slots, 0, reversed());
+      offsets_[owned] = sequences_[owned].offset(scan.slots, 0, reversed_);
       units_[owned].load_mask(scan, offset);
       units_[owned].begin(scan, offset);
     });
@@ -169,10 +169,10 @@ class Walk {
 #pragma unroll
     for (int owned = 0; owned < kOwned; ++owned) {
       const Sequence& sequence = sequences_[owned];
-      if (!kReadsAhead) offsets_[owned] = sequence.offset(scan_.slots, coming, reversed());
+      if (!kReadsAhead) offsets_[owned] = sequence.offset(scan_.slots, coming, reversed_);
       queue_.fetch(context_, scan_.resets, coming < sequence.length, owned,
-                   sequence.row(scan_.slots, coming, reversed(), offsets_[owned]));
-      if (kReadsAhead) offsets_[owned] = sequence.offset(scan_.slots, coming + 1, reversed());
+                   sequence.row(scan_.slots, coming, reversed_, offsets_[owned]));
+      if (kReadsAhead) offsets_[owned] = sequence.offset(scan_.slots, coming + 1, reversed_);
     }
     queue_.push();
   }
@@ -189,12 +189,12 @@ class Walk {
     }
   }
 
-  PYOPINION_DEVICE void finish() {
+  PYOPINION_DEVICE void finish(const Share& share) {
     if (!Pass::kBackward) store();
-    for_each_state([&](int owned, int slot, int64_t offset) {
+    for_each_state(share, [&](int owned, int slot, int64_t offset) {
       units_[owned].finish(scan_, offset);
       // The first slot gets the sums of all, and the others zeros.
-      bias_sums_.for_each(scan_, share_.direction, slot, share_.unit, [&](Values& sum, char* kept) {
+      bias_sums_.for_each(scan_, share.direction, slot, share.unit, [&](Values& sum, char* kept) {
         write(kept, owned == 0 ? sum : Values{});
       });
     });
@@ -202,17 +202,15 @@ class Walk {
 
  private:
   template <class Action>
-  PYOPINION_DEVICE void for_each_state(Action action) {
+  PYOPINION_DEVICE void for_each_state(const Share& share, Action action) {
 #pragma unroll
     for (int owned = 0; owned < kOwned; ++owned) {
-      const int slot = share_.first_slot + owned;
-      if (share_.has_unit && slot < share_.end_slot) {
-        action(owned, slot, Own::state_offset(scan_, share_.direction, slot, share_.unit));
+      const int slot = share.first_slot + owned;
+      if (share.has_unit && slot < share.end_slot) {
+        action(owned, slot, Own::state_offset(scan_, share.direction, slot, share.unit));
       }
     }
   }
-
-  PYOPINION_DEVICE bool reversed() const { return (share_.direction == 1) != Pass::kBackward; }
 
   template <class Cell>
   PYOPINION_DEVICE void run_cell(int step, int owned, Cell cell) {
@@ -223,7 +221,7 @@ class Walk {
   }
 
   const Scan& scan_;
-  const Share share_;
+  const bool reversed_;
   const typename Own::Context context_;
   Queue queue_;
   Sequence sequences_[kOwned];

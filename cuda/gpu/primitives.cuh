@@ -17,6 +17,12 @@ PYOPINION_DEVICE int block_index() { return blockIdx.x; }
 PYOPINION_DEVICE void barrier() { __syncthreads(); }
 PYOPINION_DEVICE void warp_barrier() { __syncwarp(); }
 
+// Hides where a value came from, so that what follows from it is worked out again, and not kept.
+PYOPINION_DEVICE int anew(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // Call it with the whole warp. The shuffle hides where the address came from: for sm_90, ptxas
 // would otherwise rebuild it from a slow special register in every step.
 PYOPINION_DEVICE char* shared_memory() {

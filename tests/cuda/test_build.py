@@ -45,7 +45,7 @@ def test_ptx_is_kept_for_newer_cards(dump):
     assert "sm_80.ptx" in dump("-lptx") and "sm_90.ptx" in dump("-lptx")
 
 
-def test_tensor_cores_are_used_where_they_are_meant_to_be(dump):
+def test_tensor_cores_and_clusters_are_used_where_they_are_meant_to_be(dump):
     newest = max(re.findall(r"sm_(\d+)\.cubin", dump("-lelf")), key=int)
     kernels = dump("-sass", "-arch", f"sm_{newest}").split("Function : ")[1:]
     instructions = {"7Float16": "HMMA.16816.F32 ", "8Bfloat16": "F32.BF16", "4Tf32": "F32.TF32"}
@@ -53,12 +53,15 @@ def test_tensor_cores_are_used_where_they_are_meant_to_be(dump):
     for kernel in kernels:
         name = kernel.split()[0]
         counts.update(re.findall("MmaBlock|ThinBlock", name))
+        if "cluster_scan" in name:
+            counts["cluster"] += 1
+            assert kernel.count("UCGABAR_ARV") == kernel.count("UCGABAR_WAIT") == 2, name
         expected = [text for operand, text in instructions.items() if operand in name]
         if expected:
             assert expected[0] in kernel, name
         else:
             assert not re.search("MmaBlock|ThinBlock", name) and " HMMA" not in kernel, name
-    assert counts == {"MmaBlock": 72, "ThinBlock": 60}
+    assert counts == Counter(MmaBlock=72, ThinBlock=60, cluster=44 if int(newest) >= 90 else 0)
 
 
 @pytest.fixture

@@ -80,6 +80,7 @@ void mma(Operand, float (&sums)[4], const Quad& a, uint32_t b0, uint32_t b1) {
   emulator::mma(format, sums, a, b0, b1);
 }
 
+inline int anew(int value) { return value; }
 inline float fast_exp2(float x) { return std::exp2(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
 
