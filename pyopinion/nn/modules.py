@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.fx import Proxy
 
 from pyopinion.nn import forms, internals, route
+from pyopinion.nn.backends import fused
 from pyopinion.nn.call import Call, Outputs
 from pyopinion.nn.cells import CELL_BY_NAME
 from pyopinion.nn.forms import Hidden, Input, Lengths
@@ -32,11 +33,8 @@ class FusedLayer(torch.nn.RNNBase):
     ) -> tuple[Any, Any]:
         """As torch.nn's. With `lengths`, padding is never read and its output is zero. Where
         `resets` is true, the state is zeroed before that step."""
-        frozen = self.frozen_weights
-        if frozen is not None and lengths is None and resets is None:
-            result: tuple[Any, Any] | None = frozen.run_dense(input, hx, False, self.batch_first)
-            if result is not None:
-                return result
+        if lengths is None and resets is None and (results := self._at_once(input, hx)):
+            return results
         if isinstance(input, Proxy):
             return record_for_fx(self, input, hx, lengths=lengths, resets=resets)
         call = self.describe_call(input, hx, lengths, resets)
@@ -49,6 +47,16 @@ class FusedLayer(torch.nn.RNNBase):
 
     def declared_sizes(self) -> Sizes:
         return Sizes(self.input_size, self.hidden_size, self.proj_size)
+
+    def _at_once(self, input: Input, hx: Hidden | None) -> tuple[Any, Any] | None:
+        if self.frozen_weights is not None:
+            return self.frozen_weights.run_dense(input, hx, False, self.batch_first)  # type: ignore[no-any-return]
+        drops = self.training and (self.dropout or getattr(self, "recurrent_dropout", 0))
+        if torch.is_grad_enabled() or drops or self.proj_size:
+            return None
+        directions = 2 if self.bidirectional else 1
+        layer = (forms.cell_of(self), self._current_weights(), directions, bool(self.bias))
+        return fused.infer_dense(*layer, input, hx, self.batch_first)
 
     def _current_weights(self) -> list[Tensor]:
         return internals.weights_as_torch_reads_them(self)

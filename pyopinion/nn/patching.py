@@ -197,9 +197,18 @@ def _run_stack(describe: Callable[..., Call], cell: str, *arguments: Any) -> Any
 
 
 def _run_dense(cell: str, *arguments: Any) -> Any:
+    input, hx, weights, bias, layers, dropout, train, both_ways, batch_first = arguments
+    if not (train and dropout) and len(weights) == layers * (1 + both_ways) * (4 if bias else 2):
+        pair = type(hx) is list
+        given = (input, tuple(hx) if pair else hx, batch_first)
+        if input.dim() == 3 and (
+            done := fused.infer_dense(cell, weights, 1 + both_ways, bias, *given)
+        ):
+            return (done[0], *done[1]) if pair else done
     results = _run_stack(_describe_dense, cell, *arguments)
-    batch_first = arguments[-1] and type(results) is not str
-    return (results[0].transpose(0, 1), *results[1:]) if batch_first else results
+    if batch_first and type(results) is not str:
+        return results[0].transpose(0, 1), *results[1:]
+    return results
 
 
 def _run_packed(cell: str, *arguments: Any) -> Any:

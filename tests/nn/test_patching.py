@@ -16,6 +16,7 @@ from layers import (
     make_state,
     pack,
     random_like,
+    tensors_in,
     torch_cells,
     with_gradients,
 )
@@ -77,6 +78,12 @@ def test_torchs_layers_keep_their_answers(
     assert obstacles == [None]
     assert_same(actual, expected)
     assert actual[0].is_contiguous() == expected[0].is_contiguous()
+
+    for module in (layer, ours):
+        torch.manual_seed(1)
+        with pyopinion.patch_torch(), torch.no_grad():
+            results = tensors_in(module(input, state))
+        assert_same(results, expected[: len(results)])
 
 
 @torch_cells
@@ -238,3 +245,19 @@ sys.exit(3)
         "2  lstm, 7 units: ours",
         "1  lstm, 7 units: torch's: the input is empty, or a tensor subclass",
     ]
+
+
+@torch_cells
+@pytest.mark.parametrize("batch_first", [False, True])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_float32_inference_keeps_its_answers_and_strides(cell, batch_first, mode):
+    ours = make_layer(cell, batch_first=batch_first, dtype=torch.float32)
+    layer, arguments = torch_twin(ours), (make_input(ours), make_state(ours, 4))
+    with mode():
+        expected = layer(*arguments)
+        with patched() as obstacles:
+            runs = layer(*arguments), ours(*arguments)
+    assert obstacles == [None]
+    for results in runs:
+        assert_same(results, expected, 1e-5)
+        assert results[0].stride() == expected[0].stride()
