@@ -14,6 +14,9 @@ class Frozen:
     @property
     def product(self) -> str: ...
     def project(self, input: Tensor, threads: int, output: Tensor, /) -> None: ...
+    def look_up(
+        self, table: Tensor, ids: Tensor, lengths: Tensor, threads: int, results: Results, /
+    ) -> None: ...
     def run_dense(
         self,
         input: object,

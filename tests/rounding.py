@@ -7,7 +7,7 @@ from pyopinion.nn.cells import CELL_BY_NAME
 
 def product_of(name, rows, weights, wider=None):
     """`rows` times the transpose of `weights`, both float32. In int8, a first layer's rows that
-    lose an eighth of their values take the `wider` product."""
+    lose an eighth of their values, at a cost, take the `wider` product."""
     if name == "plain":
         return rows.double() @ weights.double().T
     if name.endswith("bf16"):
@@ -20,6 +20,7 @@ def product_of(name, rows, weights, wider=None):
     levels = (rows.double() * (steps / span)).round()
     result = (levels * (span / steps)) @ (weight_levels.double() * weight_step).T
     lossy = 8 * ((levels == 0) & (rows != 0)).sum(-1, keepdim=True) >= rows.shape[-1]
+    lossy &= span / steps * weights.abs().max() > 1 / 64
     return result.where(~lossy, product_of(wider, rows, weights)) if wider else result
 
 

@@ -71,7 +71,7 @@ class Frozen : public Layers<float> {
     const int64_t words = kernels.product.words(depth);
     const int64_t padded = round_up(gate_width(), kernels.lanes);
     float *const steps = memory + words * padded, *const sums = steps + padded;
-    std::fill_n(steps, 2 * padded, 0);
+    std::fill_n(steps, 2 * padded + kernels.lanes, 0);
     std::vector<float> all_words(gate_width() * words);
     for (int64_t column = 0; column < gate_width(); ++column) {
       const float* const row = weights + column * depth;
@@ -81,6 +81,7 @@ class Frozen : public Layers<float> {
       }
       const float step = steps[column] = largest / 127;
       if (!std::isnormal(step)) continue;
+      sums[padded] = std::max(sums[padded], largest);
       auto* const levels = reinterpret_cast<signed char*>(all_words.data() + column * words);
       int64_t sum = 0;
       for (int64_t k = 0; k < depth; ++k) sum += levels[k] = std::rint(row[k] / step);

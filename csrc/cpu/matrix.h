@@ -107,12 +107,13 @@ class Weights {
     return form.packing == Packing::kNone ? kernels.plain : kernels.product;
   }
 
-  // In int8, the panels are followed by a row of column steps and a row of column sums.
+  // In int8, the panels are followed by a row of column steps, a row of column sums, and a
+  // vector that starts with the largest weight.
   static int64_t memory_size(const Kernels<T>& kernels, Form form, int64_t depth, int64_t columns) {
     const int64_t padded = round_up(columns, kernels.lanes), words = kernels.product.words(depth);
     switch (form.packing) {
       case Packing::kWhole:
-        return (words + 2 * kernels.product.is_scaled()) * padded;
+        return words * padded + (kernels.product.is_scaled() ? 2 * padded + kernels.lanes : 0);
       case Packing::kBlocks:
         return std::min(words, kBlockWords) *
                std::min<int64_t>(padded, kernels.panel_vectors * kernels.lanes);
@@ -179,6 +180,9 @@ class Weights {
  private:
   // Rows of the source that are read side by side: few enough for the prefetcher to follow.
   static constexpr int64_t kStreamedDepth = 16;
+  // What one level may add to a gate unnoticed. Trained layers' outputs are full of values near 0,
+  // but stay below this in the next layer; a voice encoder's mel energies go far above it.
+  static constexpr float kHarmlessTerm = 1.0f / 64;
 
   bool reads_by_dots() const { return form_.transposed && form_.packing == Packing::kNone; }
 
@@ -212,9 +216,13 @@ class Weights {
   // copy, and the rest as usual.
   bool multiply_by_kind(Columns columns, int64_t rows, Rows<const T> a, Rows<T> c,
                         Write write) const {
+    const int64_t size = memory_size(kernels_, {true, Packing::kWhole}, depth_, columns_);
+    const T largest = memory_[size - kernels_.lanes];
     int64_t counts[2] = {}, sources[2][kBlockRows], targets[2][kBlockRows];
     for (int64_t row = 0; row < rows; ++row) {
-      const bool kind = product_->loses_too_much(a[row], depth_, rounded_.scales[row]);
+      const RowScale scale = rounded_.scales[row];
+      const bool kind =
+          scale.step * largest > kHarmlessTerm && product_->loses_too_much(a[row], depth_, scale);
       sources[kind][counts[kind]] = a.offset(row);
       targets[kind][counts[kind]++] = c.offset(row);
     }
@@ -222,7 +230,7 @@ class Weights {
     Weights wider = *this;
     wider.product_ = &kernels_.wider;
     wider.words_ = kernels_.wider.words(depth_);
-    wider.memory_ += memory_size(kernels_, {true, Packing::kWhole}, depth_, columns_);
+    wider.memory_ += size;
     for (const int kind : {0, 1}) {
       const Weights& weights = kind ? wider : *this;
       const Rows<const T> words = weights.rounded(counts[kind], {a.data, 1, sources[kind]});

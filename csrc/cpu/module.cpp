@@ -133,6 +133,43 @@ void project(const Frozen& frozen, py::handle input_tensor, int threads, py::han
   frozen.project(source, rows, std::max(threads, 1), target);
 }
 
+// Sequences laid end to end, whose projected input is the rows of `table` that `ids` name.
+void look_up(const Frozen& frozen, py::handle table_tensor, py::handle ids_tensor,
+             py::handle lengths_tensor, int threads, const py::tuple& results) {
+  const TensorView table(table_tensor, "table"), ids(ids_tensor, "ids"),
+      lengths(lengths_tensor, "lengths");
+  const auto integers = [](const TensorView& view) {
+    return view.shaped({view.size(0)})
+        .of(Dtype::kInt64)
+        .on(DeviceKind::kCpu)
+        .contiguous()
+        .data<const int64_t>();
+  };
+  const int64_t words = table.size(0), width = frozen.directions * frozen.gate_width();
+  const Layout layout(Sequences::concatenated(ids.size(0), lengths.size(0), integers(lengths)));
+  Scratch scratch;
+  Stack<float> stack(frozen, layout, scratch, threads);
+  const Rows<const int64_t> by_token = layout.by_token(integers(ids), 1, scratch);
+  int64_t* const index = scratch.take<int64_t>(layout.tokens());
+  for (int64_t token = 0; token < layout.tokens(); ++token) {
+    index[token] = *by_token[token];
+    if (index[token] < 0 || index[token] >= words) ids.fail("name a row that the table lacks");
+  }
+  stack.projected = true;
+  stack.input = {dense<float>(table.shaped({words, width})), width, index};
+  const auto state = [&](py::handle tensor) {
+    return dense<float>(TensorView(tensor, "a state")
+                            .shaped({stack.layers * stack.directions, stack.batch, stack.hidden}));
+  };
+  const ForwardBuffers<float> buffers{
+      {}, {state(FIELD(results, h_n)), state(FIELD(results, c_n))}, nullptr};
+  const TensorView output(FIELD(results, output), "output");
+  float* const target =
+      fresh<float>(output.required().shaped({layout.tokens(), stack.output_width()}));
+  const py::gil_scoped_release release;
+  run_forward(stack, target, buffers);
+}
+
 double burn(int64_t rounds, int threads) {
   double operations = 0;
   run_in_parallel(threads, [&](Team team) {
@@ -154,6 +191,7 @@ PYBIND11_MODULE(_cpu, module) {
       .def_property_readonly("product",
                              [](const Frozen& self) { return self.kernels.product.name; })
       .def("project", project)
+      .def("look_up", look_up)
       .def("run_dense", run_frozen);
   module.def("run_dense", run_live);
   module.def("step", step);

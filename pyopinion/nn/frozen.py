@@ -7,12 +7,14 @@ from typing import Any, Literal, NoReturn, get_args
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from pyopinion.nn import internals, route
+from pyopinion.nn import forms, internals, route
 from pyopinion.nn.backends import cpu, fused
-from pyopinion.nn.call import Call, Outputs, cast_outputs
+from pyopinion.nn.call import Call, Outputs, Results, cast_outputs
 from pyopinion.nn.conversion import Model, accelerate, is_ours
 from pyopinion.nn.extension import native
+from pyopinion.nn.modules import Recurrent
 from pyopinion.nn.validation import Sizes
 
 Precision = Literal["float32", "bfloat16", "int8"]
@@ -40,6 +42,18 @@ def freeze_in_place(model: Model, precision: Precision) -> Model:
             module.register_load_state_dict_post_hook(_pack_again)  # type: ignore[no-untyped-call, unused-ignore]
         module.frozen_weights = FrozenWeights(precision)  # type: ignore[assignment]
     return model.eval().requires_grad_(False)
+
+
+def look_up(layer: Recurrent, table: Tensor, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """The output and h_n of `layer.concatenated(table[ids], lengths, projected=True)`. A frozen
+    layer reads the table in place: the copy would take as long as its scan."""
+    if layer.frozen_weights is not None:
+        call = forms.call_of(layer, internals.weights_of(layer), table, lengths=lengths)
+        results: Results | None = layer.frozen_weights.look_up(call, ids)
+        if results is not None:
+            return results.output, results.h_n
+    output, state = layer.concatenated(functional.embedding(ids, table), lengths, projected=True)
+    return output, state[0] if isinstance(state, tuple) else state
 
 
 def _copy_of(model: Model) -> Model:
@@ -102,8 +116,7 @@ class FrozenWeights:
     def project(self, call: Call) -> Tensor | None:
         """The first layer's input product with `call.input`, or None for the usual way."""
         vectors, (width, features) = call.input, call.weights[0].shape
-        fits = vectors.shape[-1:] == (features,) and vectors.dtype == torch.float32
-        if not (fits and internals.is_routine([vectors]) and _can_pack(call)):
+        if vectors.shape[-1:] != (features,) or not _is_routine(call):
             return None
 
         def multiply() -> Tensor:
@@ -115,6 +128,19 @@ class FrozenWeights:
 
         projected: Tensor = _without_gradients(multiply, call.differentiable())
         return projected
+
+    def look_up(self, call: Call, ids: Tensor) -> Results | None:
+        """For a call whose input is a table of projected rows, or None for the usual way."""
+        table, lengths = call.input, call.lengths
+        if lengths is None or not _is_routine(call) or call.needs_gradient():
+            return None
+        output = table.new_empty((len(ids), call.directions * call.hidden()))
+        results = Results(
+            output, table.new_empty((call.scans(), len(lengths), call.hidden())), None, None
+        )
+        tensors = table.contiguous(), ids.long().contiguous(), lengths.long().contiguous()
+        self._packed_from(call).look_up(*tensors, torch.get_num_threads(), results)
+        return results
 
     def describe(self, module: Any, call: Call) -> str:
         call, _, backend, reason = route.choose(call._replace(dropout=0.0), module.declared_sizes())
@@ -148,6 +174,10 @@ class FrozenWeights:
 def _can_pack(call: Call) -> bool:
     plain = internals.are_plain(call.differentiable()) and call.input.dtype in fused.DTYPES
     return plain and call.input.is_cpu and not call.w_hr
+
+
+def _is_routine(call: Call) -> bool:
+    return call.input.dtype == torch.float32 and internals.is_routine(()) and _can_pack(call)
 
 
 def _in_float32(call: Call) -> Call:

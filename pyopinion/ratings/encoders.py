@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pyopinion import nn
+from pyopinion.nn.frozen import look_up
 from pyopinion.nn.linear import linear
 from pyopinion.text.ragged import cuts, edges
 from pyopinion.training.devices import upload
@@ -128,9 +129,7 @@ class LSTMEncoder(torch.nn.Module):
         return _in_pieces(partial(self._encode, table), ids, lengths, self._PIECE_TOKENS)
 
     def _encode(self, table: Tensor, ids: Tensor, lengths: Tensor) -> Tensor:
-        states, (last, _) = self.lstm.concatenated(
-            functional.embedding(ids, table), lengths, projected=True
-        )
+        states, last = look_up(self.lstm, table, ids, lengths)
         return pool(states, lengths) if self.lstm.bidirectional else last[0]
 
 

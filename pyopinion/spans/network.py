@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from pyopinion import nn
+from pyopinion.nn.frozen import look_up
 from pyopinion.nn.linear import linear
 from pyopinion.spans.crf import Crf
 from pyopinion.spans.decoding import TAGS
@@ -76,16 +77,16 @@ class Network(torch.nn.Module):
 
     def forward(self, batch: Batch) -> tuple[torch.Tensor, list[torch.Tensor]]:
         """Logits, [labels, tags, tokens], and each layer's output."""
-        rows = self._projected(batch)
-        outputs: list[torch.Tensor] = []
-        for layer in self.stack:
-            outputs.append(layer.concatenated(rows, batch.lengths, projected=not outputs)[0])
+        outputs = [self._first_layer(batch)]
+        rows = self.dropped(outputs[0], self.dropout.output)
+        for layer in self.stack[1:]:
+            outputs.append(layer.concatenated(rows, batch.lengths)[0])
             rows = self.dropped(outputs[-1], self.dropout.output)
         logits = linear(self.head.weight, rows) + self.head.bias[:, None]
         return logits.unflatten(0, (-1, TAGS)), outputs
 
-    def _projected(self, batch: Batch) -> torch.Tensor:
-        """The first layer's input product, computed once for each distinct word."""
+    def _first_layer(self, batch: Batch) -> torch.Tensor:
+        """Its output. Its input product is computed once for each distinct word."""
         parts = [] if batch.vectors is None else [batch.vectors]
         if self.spellings is not None and batch.spellings is not None:
             features = batch.spellings
@@ -101,11 +102,14 @@ class Network(torch.nn.Module):
                 torch.rand_like(index.float()) < self.dropout.word, len(words)
             )
             words = torch.nn.functional.pad(words, (0, 0, 0, 1))
-        rows = self.stack[0].project(words).index_select(0, index)
+        table = self.stack[0].project(words)
+        if self.context is None and not self.training:
+            return look_up(self.stack[0], table, index, batch.lengths)[0]
+        rows = table.index_select(0, index)
         if self.context is not None and batch.context is not None:
             context = self.dropped(batch.context, self.dropout.input)
             rows = rows.add(linear(context, self.context.weight), alpha=_CONTEXT_SCALE)
-        return rows
+        return self.stack[0].concatenated(rows, batch.lengths, projected=True)[0]
 
     def dropped(self, rows: torch.Tensor, share: float) -> torch.Tensor:
         """Dropout from one random byte a value: several times as fast as torch's on the CPU."""

@@ -15,6 +15,7 @@ from pyopinion import freeze, nn
 from pyopinion.diagnostics.parity import relative_error
 from pyopinion.diagnostics.report import instruction_set
 from pyopinion.nn.extension import native
+from pyopinion.nn.frozen import look_up
 
 TOLERANCES = {"float32": 2e-6, "bfloat16": 1e-2, "int8": 3e-2}
 every_precision = pytest.mark.parametrize("precision", TOLERANCES)
@@ -79,6 +80,17 @@ def test_rows_laid_end_to_end_and_projected(precision):
         frozen.concatenated(frozen.project(rows), LENGTHS, projected=True), whole, precision
     )
     assert frozen.project(rows[:0]).shape == (0, 152) and frozen.project(rows[0]).shape == (152,)
+
+
+@every_precision
+def test_a_table_is_read_in_place(precision):
+    frozen = freeze(float_layer(), precision)
+    table, lengths = frozen.project(torch.randn(9, 21)), torch.tensor([5, 0, 8, 1])
+    ids = torch.randint(9, (14,), dtype=torch.int32)
+    output, (h_n, _) = frozen.concatenated(table[ids], lengths, projected=True)
+    assert_equal(look_up(frozen, table, ids, lengths), (output, h_n))
+    with pytest.raises(ValueError, match="row that the table lacks"):
+        look_up(frozen, table, ids + 9, lengths)
 
 
 @every_precision

@@ -18,7 +18,7 @@ from pyopinion.diagnostics.parity import relative_error
 from pyopinion.diagnostics.report import instruction_set
 from pyopinion.nn.extension import native
 
-EXACT, SCAN = 1e-6, 3e-4  # float32's sums, and the activations that go with narrow products
+EXACT = 1e-6  # float32's sums
 
 
 def all_products():
@@ -64,9 +64,14 @@ def float_layer(cell, features, hidden, layers=1, **options):
     return make_layer(cell, "cpu", features, hidden, layers, dtype=torch.float32, **options)
 
 
+def assert_same_steps(actual, expected):
+    """The activations that go with narrow products are good to 7e-5."""
+    torch.testing.assert_close(actual.double(), expected, rtol=2e-4, atol=2e-4)
+
+
 def assert_scan(product, layer, steps, batch):
     input = torch.randn(steps, batch, layer.input_size)
-    input[::2, ::3] *= torch.logspace(0, -5, layer.input_size)
+    input[::2, ::3] *= torch.logspace(2, -5, layer.input_size)
     hx = make_state(layer, batch)
     with using(*product), torch.no_grad():
         output, final = freeze(layer, product[2])(input, hx)
@@ -77,9 +82,9 @@ def assert_scan(product, layer, steps, batch):
         expected, last = expected_scan(
             product[1], wider_than(product), layer.cell, weights, values, state, own
         )
-        assert relative_error(own, expected) < SCAN
+        assert_same_steps(own, expected)
         for actual, wanted in zip(tensors_in(final), last, strict=True):
-            assert relative_error(actual[direction], wanted) < SCAN
+            assert_same_steps(actual[direction], wanted)
 
 
 @every_product
@@ -94,10 +99,9 @@ def test_a_product_is_exact(product, rows, features, hidden):
     values[2::4] *= torch.logspace(0, -5, features)
     with using(*product):
         actual = freeze(layer, product[2]).project(values)
-    weights = torch.cat([layer.weight_ih_l0, layer.weight_ih_l0_reverse]).detach()
-    for row, expected in zip(
-        actual, product_of(product[1], values, weights, wider_than(product)), strict=True
-    ):
+    directions = (weights[0].detach() for weights in layer.all_weights)
+    terms = [product_of(product[1], values, weights, wider_than(product)) for weights in directions]
+    for row, expected in zip(actual, torch.cat(terms, 1), strict=True):
         assert relative_error(row, expected) < EXACT
 
 
@@ -194,7 +198,7 @@ def test_arm_under_emulation(arm_program, name, sizes):
     steps, batch, features, hidden = sizes
     weights = float_layer("lstm", features, hidden).requires_grad_(False).all_weights[0]
     rows, d_terms = torch.randn(steps * batch, features), torch.randn(steps * batch, 4 * hidden)
-    rows[::4] *= torch.logspace(0, -5, features)
+    rows[::4] *= torch.logspace(2, -5, features)
     given = torch.cat([tensor.flatten() for tensor in (*weights, rows, d_terms)]).numpy().tobytes()
     command = [*arm_program("max"), name, *map(str, sizes)]
     answer = subprocess.run(command, input=given, capture_output=True, check=True).stdout
@@ -206,7 +210,7 @@ def test_arm_under_emulation(arm_program, name, sizes):
     expected, _ = expected_scan(
         name, "neon_bf16", "lstm", weights, rows.view(steps, batch, -1), zeros, output
     )
-    assert relative_error(output, expected) < SCAN
+    assert_same_steps(output, expected)
     if name != "neon_dot":
         both = product_of(name, d_terms, weights[0].T), product_of(name, d_terms.T, rows.T)
         assert relative_error(gradients, torch.cat([part.flatten() for part in both])) < EXACT

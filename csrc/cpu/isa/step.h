@@ -14,6 +14,9 @@ void forward_step(const ForwardStep<T>& arguments) {
     T *const planes = step.state[row], *const output = step.output[row];
     T* const output_copy = step.output_copy.data ? step.output_copy[row] : nullptr;
     T* const saved_row = step.saved.data ? step.saved[row] : nullptr;
+    // Rows of the caller's tensors lie far apart, where the processor cannot foresee them.
+    const int64_t coming = least(row + 2, step.rows - 1);
+    const T *const coming_x = step.x[coming], *const coming_output = step.output[coming];
 
     const auto units = [&](int64_t unit, auto lanes) PYOPINION_INLINE_LAMBDA {
       const auto plane = [&](int index) { return planes + index * step.plane + unit; };
@@ -21,6 +24,7 @@ void forward_step(const ForwardStep<T>& arguments) {
       PYOPINION_UNROLL
       for (int gate = 0; gate < Cell::kGates; ++gate) {
         const int64_t column = gate * step.hidden + unit;
+        __builtin_prefetch(coming_x + column);
         x[gate] = lanes.get(x_row + column);
         r[gate] = lanes.get(r_row + column);
         if (step.x_bias) {
@@ -34,6 +38,7 @@ void forward_step(const ForwardStep<T>& arguments) {
 
       const Vector<T> visible = step.masked ? state[0] * load(plane(kMaskPlane)) : state[0];
       store(plane(step.visible_plane), visible);
+      __builtin_prefetch(coming_output + unit, 1);
       lanes.put(output + unit, visible);
       if (output_copy) lanes.put(output_copy + unit, visible);
       if (saved_row) {
