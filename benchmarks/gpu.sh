@@ -14,8 +14,8 @@ export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
 
 # A stage may use its own seconds and those that earlier stages left over.
 stages=(build check test modules tasks memcheck racecheck tune bench race compiled threads)
-declare -A seconds=([build]=80 [check]=10 [test]=60 [modules]=50 [tasks]=30 [memcheck]=25 [racecheck]=25
-  [tune]=70 [bench]=10 [race]=110 [compiled]=60 [threads]=50)
+declare -A seconds=([build]=90 [check]=10 [test]=60 [modules]=50 [tasks]=30 [memcheck]=25 [racecheck]=25
+  [tune]=70 [bench]=10 [race]=100 [compiled]=60 [threads]=50)
 
 target=gpu
 timing=("$python" benchmarks/cuda/race.py --out "$out")
@@ -44,13 +44,13 @@ limited() {
 pytest=("$python" -m pytest -q -p no:cacheprovider)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+[ $target = gpu ] || export XDG_CACHE_HOME=$scratch # a rehearsal's table is not for keeping
 
 # With no word vectors, and so with no need of gensim.
 train_and_predict() {
-  limited "${pyopinion[@]}" train "$1" pyopinion/"$1"/sample.* --device cuda --epochs 1 --out "$scratch/$1" "${@:2}" &&
+  limited "${pyopinion[@]}" train "$@" --device cuda --epochs 1 --out "$scratch/$1" &&
     limited "${pyopinion[@]}" predict "$scratch/$1" --device cuda --explain <<<"We loved it. Critics called it a terrible mistake."
 }
-
 
 sanitize() {
   local tool=(compute-sanitizer --tool "$1" --error-exitcode 1 --report-api-errors no --kernel-name kns=pyopinion)
@@ -68,7 +68,10 @@ run() {
       [ $target != gpu ] || "$python" -c 'import sys, torch; torch.cuda.is_available() or sys.exit("torch sees no GPU")' || return
       limited "${pytest[@]}" tests/cuda -k "$target or test_build" ;;
     modules) limited "${pytest[@]}" "${modules[@]}" ;;
-    tasks) train_and_predict spans --hidden 16 && train_and_predict ratings ;;
+    tasks)
+      "$python" benchmarks/cuda/span_sample.py >"$scratch/spans.jsonl" &&
+        train_and_predict spans "$scratch/spans.jsonl" --hidden 16 &&
+        train_and_predict ratings pyopinion/ratings/sample.csv ;;
     # The table stays in the user's cache, where later stages find it; its copy is the one to ship.
     tune) limited "${pyopinion[@]}" tune --copy "$out/table.json" ;;
     bench) limited "${pyopinion[@]}" bench --quick --device cuda ;;

@@ -15,6 +15,7 @@ from sanitizers import build
 from pyopinion.nn.backends import cuda
 from pyopinion.nn.backends.autograd import KERNELS
 from pyopinion.nn.backends.cuda import devices, plan
+from pyopinion.nn.extension import native
 
 # Set for the rerun of the tests under the sanitisers, whose build is then already made.
 TREE_VARIABLE = "PYOPINION_HARNESS_TREE"
@@ -82,7 +83,12 @@ def emulating():
     deterministic = torch.are_deterministic_algorithms_enabled()
     torch.use_deterministic_algorithms(True)
     try:
-        with _extension_replaced(module), mock.patch.dict(KERNELS, cpu=cuda):
+        with (
+            _extension_replaced(module),
+            mock.patch.dict(KERNELS, cpu=cuda),
+            # The CPU's shortcuts go around KERNELS, unless they decline.
+            mock.patch.multiple(native, run_dense=lambda *_: None, step=lambda *_: None),
+        ):
             yield controls
     finally:
         torch.use_deterministic_algorithms(deterministic)

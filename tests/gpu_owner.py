@@ -7,6 +7,7 @@ cuDNN's place.
 import sys
 import warnings
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
@@ -15,9 +16,10 @@ from cuda_host import emulating
 from torch.overrides import TorchFunctionMode
 
 from pyopinion.cli.main import main
-from pyopinion.diagnostics import report
+from pyopinion.diagnostics import cases, report, tuning
 from pyopinion.nn.backends import cpu, reference
 from pyopinion.nn.backends.autograd import KERNELS
+from pyopinion.nn.backends.cuda.shapes import Format
 from pyopinion.nn.call import Call
 from pyopinion.nn.cells import CELL_OF_MODE
 from pyopinion.nn.forms import split_w_hr
@@ -88,6 +90,7 @@ def _cudnn(mode, calls, input, *arguments):
 def with_cudnn():
     """Torch's recurrent operators round and warn as cuDNN does. Yields a list of their calls."""
     calls = []
+    torch.overrides.get_overridable_functions()  # Dynamo needs this list of the real ones
     with ExitStack() as stack:
         for mode in CELL_OF_MODE:
             for owner in (torch, torch._VF):
@@ -135,6 +138,19 @@ def as_gpu_owner():
         yield controls
 
 
+@contextmanager
+def timing_little():
+    """`bench` and `tune` on tiny cases, since times mean nothing here."""
+    survey = tuning.Survey((Format.FLOAT16,), (6,), widths=(8,), scans=(2,), steps=4, seconds=0)
+    quick = [replace(case, features=4, hidden=6, batch=2, steps=2) for case in cases.QUICK_CASES]
+    with (
+        mock.patch.object(tuning, "SURVEY", survey),
+        mock.patch.object(cases, "QUICK_CASES", quick),
+        mock.patch.object(report, "race", partial(report.race, seconds=0, rounds=1)),
+    ):
+        yield
+
+
 if __name__ == "__main__":
-    with as_gpu_owner():
+    with as_gpu_owner(), timing_little():
         sys.exit(main())

@@ -24,7 +24,7 @@ from pyopinion.nn.cells import CELL_BY_NAME
 class Survey(NamedTuple):
     # float64 has one kind of kernel, and is left to the estimates.
     formats: tuple[Format, ...] = (Format.FLOAT32, Format.TF32, Format.FLOAT16, Format.BFLOAT16)
-    checked_widths: tuple[int, ...] = (50, 128, 256, 512)  # reaches every thin and cluster kernel
+    checked_widths: tuple[int, ...] = (50, 128, 200, 512)  # reaches every thin and cluster kernel
     widths: tuple[int, ...] = (64, 128, 256, 512, 1024)
     # On an H100: a sequence for each cluster, full clusters, a thin block for most multiprocessors,
     # and a block of eight for each.

@@ -3,11 +3,13 @@
 import pytest
 import torch
 from cuda_cases import FORMS, call_for, excess_errors, layer_for, running
-from layers import assert_same, with_gradients
+from layers import assert_same, by_reference, make_input, make_layer, pack, with_gradients
 
+import pyopinion
 from pyopinion.nn.backends import autograd
 from pyopinion.nn.backends import cuda as cuda_backend
 from pyopinion.nn.backends.cuda.shapes import (
+    CLUSTER,
     KINDS,
     Format,
 )
@@ -15,10 +17,8 @@ from pyopinion.nn.backends.cuda.shapes import (
 HALF = Format.FLOAT16  # which every kind takes
 LENGTHS = [9, 0, 4, 1, 9, 7, 3, 8, 2, 5]
 
-pytestmark = [
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
-    pytest.mark.parametrize("kind", KINDS),
-]
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+every_kind = pytest.mark.parametrize("kind", KINDS)
 
 
 def train(call):
@@ -30,6 +30,7 @@ def problem(form, device="cuda", **options):
     return layer, call_for(layer, LENGTHS, form)
 
 
+@every_kind
 def test_the_kernels_are_usable(kind):
     assert cuda_backend.unusable(torch.device("cuda", torch.cuda.current_device())) is None
     with running(kind, HALF):
@@ -38,6 +39,7 @@ def test_the_kernels_are_usable(kind):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("with_resets", [False, True])
+@every_kind
 def test_the_host_never_waits_and_bits_repeat(kind, form, with_resets):
     _, call = problem(form, bidirectional=not with_resets)
     if with_resets:
@@ -52,6 +54,7 @@ def test_the_host_never_waits_and_bits_repeat(kind, form, with_resets):
     assert_same(actual, expected, tolerance=0)
 
 
+@every_kind
 def test_work_joins_the_current_stream(kind):
     _, call = problem("packed")
     with running(kind, HALF):
@@ -67,6 +70,7 @@ def test_work_joins_the_current_stream(kind):
     assert_same(actual, expected, tolerance=0)
 
 
+@every_kind
 def test_a_graph_follows_lengths_on_the_device(kind):
     _, call = problem("device lengths")
     call.input.data.copy_(torch.randn(call.input.shape))
@@ -83,6 +87,7 @@ def test_a_graph_follows_lengths_on_the_device(kind):
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@every_kind
 def test_a_device_that_is_not_current(kind):
     layer, call = problem("padded", "cuda:1")
     with running(kind, HALF):
@@ -90,6 +95,7 @@ def test_a_device_that_is_not_current(kind):
     assert torch.cuda.current_device() == 0
 
 
+@every_kind
 def test_more_blocks_and_steps_than_16_bits_count(kind):
     layer = layer_for("gru", "cuda", HALF, 8, bidirectional=False)
     terms = torch.randn(1, 1, 5).to("cuda", torch.float16)
@@ -98,3 +104,45 @@ def test_more_blocks_and_steps_than_16_bits_count(kind):
         long = layer(terms.expand(70_000, 1, 5))[0]
     assert_same(wide[:, -1], long[:2, 0], tolerance=2e-3)
     assert_same(long[-1], long[1000], tolerance=2e-3)  # a constant input has settled by then
+
+
+@pytest.mark.parametrize(("format", "hidden"), [(HALF, 512), (HALF, 300), (Format.FLOAT32, 256)])
+def test_clusters_repeat_their_bits_over_many_barriers(format, hidden):
+    """A write that another block saw too late would show as a difference between runs."""
+    layer = layer_for("lstm", "cuda", format, hidden)
+    call = call_for(layer, [400] * 70, "dense")
+    with running(CLUSTER, format):
+        runs = [train(call) for _ in range(5)]
+    assert all(all(map(torch.equal, run, runs[0])) for run in runs[1:])
+
+
+@pytest.mark.filterwarnings("error:RNN module weights are not part of single contiguous chunk")
+@pytest.mark.parametrize("bias", [False, True])
+def test_cudnn_takes_weights_cast_by_autocast_without_copying_them(bias):
+    layer = make_layer("lstm", "cuda", hidden=530, bias=bias, dtype=torch.float32)
+    input = make_input(layer)
+    with torch.autocast("cuda", torch.float16):
+        if not pyopinion.explain(layer, input).startswith("torch's own kernel"):
+            pytest.skip("this card's table prefers our kernels")
+        output, _ = layer(input)
+    output.sum().backward()
+    assert_same(output.float(), by_reference(layer, input)[0], tolerance=5e-3)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_reduce_overhead_follows_lengths_on_the_host(packed):
+    layer = make_layer("gru", "cuda", dtype=torch.float32)
+    compiled, input = torch.compile(layer, mode="reduce-overhead"), make_input(layer).detach()
+    for lengths in (
+        [6, 2, 3, 1],
+        [6, 4, 1, 1],
+        [6, 2, 2, 2],
+        [6, 3, 2, 1],
+    ):  # the second is recorded
+        torch.compiler.cudagraph_mark_step_begin()
+        given, counts = (pack(input, lengths), None) if packed else (input, torch.tensor(lengths))
+        runs = [
+            with_gradients(module(given, lengths=counts), *layer.parameters(), retain_graph=False)
+            for module in (layer, compiled)
+        ]
+        assert_same(*runs, tolerance=1e-5)

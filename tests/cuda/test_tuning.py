@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 from cuda_host import forget_devices
-from gpu_owner import as_gpu_owner
+from gpu_owner import as_gpu_owner, timing_little
 
 import pyopinion
 from pyopinion import nn
@@ -33,8 +33,8 @@ HALF = Format.FLOAT16
 def _own_tables(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(tables, "SHIPPED", tmp_path / "shipped")
-    small = tuning.Survey((HALF,), checked_widths=(6,), widths=(8,), scans=(2,), steps=4, seconds=0)
-    monkeypatch.setattr(tuning, "SURVEY", small)
+    with timing_little():  # which also restores the survey
+        yield
 
 
 def saved_times():
@@ -42,8 +42,8 @@ def saved_times():
     return plan.card_of(DEVICE).table.times
 
 
-def test_tune_saves_a_table_that_later_plans_follow(capsys, monkeypatch):
-    monkeypatch.setattr(tuning, "SURVEY", tuning.SURVEY._replace(formats=(Format.TF32, HALF)))
+def test_tune_saves_a_table_that_later_plans_follow(capsys):
+    tuning.SURVEY = tuning.SURVEY._replace(formats=(Format.TF32, HALF))
     with as_gpu_owner() as controls:
         controls.multiprocessors = 1
         assert main(["tune"]) == 0
@@ -64,10 +64,8 @@ def test_tune_saves_a_table_that_later_plans_follow(capsys, monkeypatch):
 
 
 @pytest.mark.parametrize("checked", [(40,), ()], ids=["against the reference", "in a race"])
-def test_a_wrong_kernel_is_reported_and_left_out(capsys, monkeypatch, checked):
-    monkeypatch.setattr(
-        tuning, "SURVEY", tuning.SURVEY._replace(checked_widths=checked, widths=(40,))
-    )
+def test_a_wrong_kernel_is_reported_and_left_out(capsys, checked):
+    tuning.SURVEY = tuning.SURVEY._replace(checked_widths=checked, widths=(40,))
     with as_gpu_owner() as controls:
         controls.multiprocessors, controls.skipped_cluster_barrier = 2, 3
         assert main(["tune"]) == 1

@@ -1,11 +1,14 @@
 """The commands that a GPU owner runs, through the host harness."""
 
+import runpy
+from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
+from cuda_cases import running
 from gpu_owner import as_gpu_owner
 from sanitizers import ROOT
 
@@ -13,12 +16,26 @@ from pyopinion.cli.main import main
 from pyopinion.diagnostics import cases, contenders, report
 from pyopinion.diagnostics.parity import relative_error
 from pyopinion.diagnostics.race import race
+from pyopinion.diagnostics.tuning import tolerance_of
+from pyopinion.nn import route
+from pyopinion.nn.backends.cuda.plan import DTYPES
+from pyopinion.nn.backends.cuda.shapes import TENSOR_CORES, Format
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*vectors")
 MPQA = ROOT.parent / "shared" / "data" / "mpqa"
-SAMPLES = {
-    task: next(Path(ROOT, "pyopinion", task).glob("sample.*")) for task in ("spans", "ratings")
-}
+
+
+@pytest.fixture(scope="module")
+def commands(tmp_path_factory):
+    spans = tmp_path_factory.mktemp("data") / "spans.jsonl"
+    with spans.open("w") as file, redirect_stdout(file):
+        runpy.run_path(ROOT / "benchmarks" / "cuda" / "span_sample.py")
+    return {
+        "spans": ["spans", spans, "--hidden", "12"],
+        "spans, paper": ["spans", spans, "--hidden", "12", "--recipe", "paper"],
+        "ratings": ["ratings", ROOT / "pyopinion" / "ratings" / "sample.csv"],
+        "MPQA": ["spans", MPQA, "--fold", "0"],
+    }
 
 
 def test_check_passes_in_every_dtype(capsys):
@@ -68,34 +85,30 @@ class Enough(BaseException):
 
 
 def first_losses(command, folder, count):
-    losses, backward = [], torch.autograd.backward
+    """From the first update that runs a recurrent layer."""
+    losses, backward, layers = [], torch.autograd.backward, mock.Mock(wraps=route.run)
 
-    def recording(loss):
-        losses.append(loss.item())
+    def recording(loss, **defaults):
+        if defaults:  # a torch function mode is passing the same call on
+            return backward(*loss, **defaults)
+        if layers.called:
+            losses.append(loss.item())
         if len(losses) == count:
             raise Enough
-        backward(loss)
+        return backward(loss)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Enough):
         patch.setattr(torch.autograd, "backward", recording)
+        patch.setattr(route, "run", layers)
         main([*map(str, command), "--quiet", "--out", str(folder / "model")])
     return losses
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        ["spans", SAMPLES["spans"], "--hidden", "12"],
-        ["spans", SAMPLES["spans"], "--recipe", "paper", "--hidden", "12"],
-        ["ratings", SAMPLES["ratings"]],
-        pytest.param(
-            ["spans", MPQA, "--fold", "0"],
-            marks=pytest.mark.skipif(not MPQA.exists(), reason="needs the MPQA corpus"),
-        ),
-    ],
-    ids=["spans", "spans, paper", "ratings", "MPQA"],
-)
-def test_updates_have_the_cpus_loss(tmp_path_factory, command):
+@pytest.mark.parametrize("task", ["spans", "spans, paper", "ratings", "MPQA"])
+def test_updates_have_the_cpus_loss(tmp_path_factory, commands, task):
+    if task == "MPQA" and not MPQA.exists():
+        pytest.skip("needs the MPQA corpus")
+    command = commands[task]
     expected = first_losses(
         ["train", *command, "--device", "cpu"], tmp_path_factory.mktemp("cpu"), 3
     )
@@ -103,3 +116,14 @@ def test_updates_have_the_cpus_loss(tmp_path_factory, command):
         losses = first_losses(["train", *command], tmp_path_factory.mktemp("gpu"), 3)
         assert controls.launches > 0
     assert losses == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("format", [Format.TF32, Format.FLOAT16, Format.BFLOAT16])
+@pytest.mark.parametrize("task", ["spans", "ratings"])
+def test_updates_in_lower_precision_have_nearly_that_loss(tmp_path_factory, commands, task, format):
+    command = ["train", *commands[task]]
+    expected = first_losses([*command, "--device", "cpu"], tmp_path_factory.mktemp("cpu"), 3)
+    cast = torch.autocast("cpu", DTYPES[format], format != Format.TF32, cache_enabled=False)
+    with as_gpu_owner(), running(TENSOR_CORES, format), cast:
+        losses = first_losses(command, tmp_path_factory.mktemp("gpu"), 3)
+    assert losses != expected and losses == pytest.approx(expected, rel=tolerance_of(format))

@@ -95,7 +95,7 @@ def test_cuda_graphs_leave_out_host_counts_and_cudnn(cudnn_calls, form):
         refused.append(get_first_incompatible_cudagraph_node(graph) is not None)
         return graph.forward
 
-    layer = make_layer("lstm", hidden=WIDE if form == "wide" else 4, layers=1)
+    layer = make_layer("lstm", hidden=WIDE if form == "wide" else 4, layers=1, dtype=torch.float32)
     compiled = torch.compile(layer, backend=aot_autograd(fw_compiler=inspect), fullgraph=True)
     input = make_input(layer).detach()
     lengths = torch.tensor(LENGTHS) if form == "lengths" else None

@@ -115,7 +115,9 @@ def choose(shape: Shape, device: torch.device, forced: str | None = None) -> Pla
 
 def cudnn_takes(dtype: torch.dtype) -> bool:
     least = _CUDNN_WITH_BFLOAT16 if dtype == torch.bfloat16 else 1
-    return torch.backends.cudnn.enabled and (torch.backends.cudnn.version() or 0) >= least
+    # Export turns cuDNN off, but only while it traces.
+    enabled = torch.backends.cudnn.enabled or torch.compiler.is_exporting()
+    return enabled and (torch.backends.cudnn.version() or 0) >= least
 
 
 def prefers_torch(call: Call) -> str | None:
