@@ -15,7 +15,14 @@ class Frozen:
     def product(self) -> str: ...
     def project(self, input: Tensor, threads: int, output: Tensor, /) -> None: ...
     def look_up(
-        self, table: Tensor, ids: Tensor, lengths: Tensor, threads: int, results: Results, /
+        self,
+        table: Tensor,
+        ids: Tensor,
+        lengths: Tensor,
+        threads: int,
+        output: Tensor,
+        h_n: Tensor,
+        /,
     ) -> None: ...
     def run_dense(
         self,

@@ -6,16 +6,14 @@ python benchmarks/layers/race.py --fresh 50                        shapes drawn 
 
 import argparse
 import json
-import multiprocessing
-import os
 import random
-import re
 import statistics
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import torch
+from memory import memory_meter, peak_bytes
 from runtimes import runtime_peers
 
 from pyopinion.diagnostics.cases import CASES, Case, fresh_cases, make_problem
@@ -23,38 +21,6 @@ from pyopinion.diagnostics.contenders import OURS, ours, torch_peers
 from pyopinion.diagnostics.race import peak_flops, race
 from pyopinion.diagnostics.report import format_race
 from pyopinion.nn.extension import native
-
-
-def peak_bytes(case: Case, name: str, training: bool, threads: int) -> int:
-    """The rise in resident memory during one contender's call, on Linux with glibc."""
-    torch.set_num_threads(threads)
-    problem = make_problem(case)
-    (contender,) = (entry for entry in (ours(problem), *torch_peers(problem)) if entry.name == name)
-    call = contender.train if training else contender.infer
-
-    def status(field: str) -> int:
-        return (
-            int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024
-        )
-
-    def measure() -> int:
-        torch.ones(1 << 16).sum()  # starts this thread's OpenMP team
-        Path("/proc/self/clear_refs").write_text("5")
-        before = status("VmRSS")
-        _held = call()
-        return status("VmHWM") - before
-
-    call()
-    with ThreadPoolExecutor(1) as pool:  # a new thread, so that what ours keeps for reuse counts
-        return pool.submit(measure).result()
-
-
-def memory_meter() -> ProcessPoolExecutor:
-    """A process whose allocator hands freed memory straight back, and so hides nothing."""
-    os.environ.update(
-        MALLOC_MMAP_THRESHOLD_="4096", MALLOC_TRIM_THRESHOLD_="0", MKL_DISABLE_FAST_MM="1"
-    )
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def measure_case(

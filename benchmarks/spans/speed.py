@@ -18,6 +18,7 @@ from prose import documents_of
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
+from pyopinion import freeze
 from pyopinion.spans.formats.mpqa import Mpqa
 from pyopinion.spans.inputs import Batch
 from pyopinion.spans.job import TaggerJob
@@ -77,12 +78,14 @@ def main() -> None:
     jobs = {"fused": job, "plain": with_plain_networks(job)}
     torch.testing.assert_close(*(j.tagger.probabilities(job.dev) for j in jobs.values()))
 
+    loaded = replace(job.tagger, network=freeze(job.tagger.network))  # as `load` gives it
+    taggers = {"fused": loaded, "plain": jobs["plain"].tagger}
     texts = documents_of(corpus.sentences)
     tagging, epochs = ({name: [] for name in jobs} for _ in range(2))
     for _ in range(ROUNDS):
-        for name, own in jobs.items():
+        for name, tagger in taggers.items():
             started = time.perf_counter()
-            own.tagger.predict(texts)
+            tagger.predict(texts)
             tagging[name].append(time.perf_counter() - started)
     for _ in range(ROUNDS):
         for name, own in jobs.items():

@@ -135,7 +135,7 @@ void project(const Frozen& frozen, py::handle input_tensor, int threads, py::han
 
 // Sequences laid end to end, whose projected input is the rows of `table` that `ids` name.
 void look_up(const Frozen& frozen, py::handle table_tensor, py::handle ids_tensor,
-             py::handle lengths_tensor, int threads, const py::tuple& results) {
+             py::handle lengths_tensor, int threads, py::handle output_tensor, py::handle h_n) {
   const TensorView table(table_tensor, "table"), ids(ids_tensor, "ids"),
       lengths(lengths_tensor, "lengths");
   const auto integers = [](const TensorView& view) {
@@ -157,13 +157,9 @@ void look_up(const Frozen& frozen, py::handle table_tensor, py::handle ids_tenso
   }
   stack.projected = true;
   stack.input = {dense<float>(table.shaped({words, width})), width, index};
-  const auto state = [&](py::handle tensor) {
-    return dense<float>(TensorView(tensor, "a state")
-                            .shaped({stack.layers * stack.directions, stack.batch, stack.hidden}));
-  };
-  const ForwardBuffers<float> buffers{
-      {}, {state(FIELD(results, h_n)), state(FIELD(results, c_n))}, nullptr};
-  const TensorView output(FIELD(results, output), "output");
+  const TensorView output(output_tensor, "output"), last(h_n, "h_n");
+  last.shaped({stack.layers * stack.directions, stack.batch, stack.hidden});
+  const ForwardBuffers<float> buffers{{}, {dense<float>(last)}, nullptr};
   float* const target =
       fresh<float>(output.required().shaped({layout.tokens(), stack.output_width()}));
   const py::gil_scoped_release release;

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from operator import attrgetter
-from typing import Any, Literal, NoReturn, get_args
+from typing import Any, Literal, NoReturn, cast, get_args
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from pyopinion.nn import forms, internals, route
 from pyopinion.nn.backends import cpu, fused
-from pyopinion.nn.call import Call, Outputs, Results, cast_outputs
+from pyopinion.nn.call import Call, Outputs, cast_outputs
 from pyopinion.nn.conversion import Model, accelerate, is_ours
 from pyopinion.nn.extension import native
 from pyopinion.nn.modules import Recurrent
@@ -44,16 +44,23 @@ def freeze_in_place(model: Model, precision: Precision) -> Model:
     return model.eval().requires_grad_(False)
 
 
-def look_up(layer: Recurrent, table: Tensor, ids: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-    """The output and h_n of `layer.concatenated(table[ids], lengths, projected=True)`. A frozen
-    layer reads the table in place: the copy would take as long as its scan."""
-    if layer.frozen_weights is not None:
-        call = forms.call_of(layer, internals.weights_of(layer), table, lengths=lengths)
-        results: Results | None = layer.frozen_weights.look_up(call, ids)
-        if results is not None:
-            return results.output, results.h_n
-    output, state = layer.concatenated(functional.embedding(ids, table), lengths, projected=True)
-    return output, state[0] if isinstance(state, tuple) else state
+def look_up(
+    layers: Sequence[Recurrent], table: Tensor, ids: Tensor, lengths: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The top output and h_n of layers of one kind and size, the first of which takes `table[ids]`
+    as projected rows laid end to end. Frozen layers read the table in place and run as one stack:
+    the rows' trips through memory would take as long as their scans."""
+    frozen = [layer.frozen_weights for layer in layers]
+    if None not in frozen:
+        weights = [weight for layer in layers for weight in internals.weights_of(layer)]
+        call = forms.call_of(layers[0], weights, table, lengths=lengths)
+        if _is_routine(call) and not call.needs_gradient():
+            output, h_n = frozen[0].look_up(call, ids, frozen[1:])
+            return output, h_n[-call.directions :]
+    rows = functional.embedding(ids, table)
+    for layer in layers:
+        rows, state = layer.concatenated(rows, lengths, projected=layer is layers[0])
+    return rows, state[0] if isinstance(state, tuple) else state
 
 
 def _copy_of(model: Model) -> Model:
@@ -85,6 +92,7 @@ class FrozenWeights:
         self.precision = precision
         self._packed: native.Frozen | None = None
         self._sources: Sequence[Tensor] = ()
+        self._stack: tuple[list[FrozenWeights], FrozenWeights] | None = None
         self._rounded: dict[torch.device, list[Tensor]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -129,18 +137,19 @@ class FrozenWeights:
         projected: Tensor = _without_gradients(multiply, call.differentiable())
         return projected
 
-    def look_up(self, call: Call, ids: Tensor) -> Results | None:
-        """For a call whose input is a table of projected rows, or None for the usual way."""
-        table, lengths = call.input, call.lengths
-        if lengths is None or not _is_routine(call) or call.needs_gradient():
-            return None
+    def look_up(
+        self, call: Call, ids: Tensor, above: list["FrozenWeights"]
+    ) -> tuple[Tensor, Tensor]:
+        """For a call whose input is a table, and whose weights go on with those of `above`."""
+        if self._stack is None or self._stack[0] != above:
+            self._stack = above, FrozenWeights(self.precision)
+        packed = (self._stack[1] if above else self)._packed_from(call)
+        table, lengths = call.input, cast(Tensor, call.lengths)
         output = table.new_empty((len(ids), call.directions * call.hidden()))
-        results = Results(
-            output, table.new_empty((call.scans(), len(lengths), call.hidden())), None, None
-        )
+        h_n = table.new_empty((call.scans(), len(lengths), call.hidden()))
         tensors = table.contiguous(), ids.long().contiguous(), lengths.long().contiguous()
-        self._packed_from(call).look_up(*tensors, torch.get_num_threads(), results)
-        return results
+        packed.look_up(*tensors, torch.get_num_threads(), output, h_n)
+        return output, h_n
 
     def describe(self, module: Any, call: Call) -> str:
         call, _, backend, reason = route.choose(call._replace(dropout=0.0), module.declared_sizes())

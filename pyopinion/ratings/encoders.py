@@ -129,7 +129,7 @@ class LSTMEncoder(torch.nn.Module):
         return _in_pieces(partial(self._encode, table), ids, lengths, self._PIECE_TOKENS)
 
     def _encode(self, table: Tensor, ids: Tensor, lengths: Tensor) -> Tensor:
-        states, last = look_up(self.lstm, table, ids, lengths)
+        states, last = look_up([self.lstm], table, ids, lengths)
         return pool(states, lengths) if self.lstm.bidirectional else last[0]
 
 

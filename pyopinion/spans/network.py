@@ -76,17 +76,22 @@ class Network(torch.nn.Module):
         self.linker = Linker(directions * shape.hidden) if linked else None
 
     def forward(self, batch: Batch) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        """Logits, [labels, tags, tokens], and each layer's output."""
-        outputs = [self._first_layer(batch)]
-        rows = self.dropped(outputs[0], self.dropout.output)
-        for layer in self.stack[1:]:
-            outputs.append(layer.concatenated(rows, batch.lengths)[0])
-            rows = self.dropped(outputs[-1], self.dropout.output)
+        """Logits, [labels, tags, tokens], and the layers' outputs: outside training, maybe
+        only the top one."""
+        table, index = self._projected(batch)
+        if self.context is None and not self.training:
+            rows = look_up(self.stack, table, index, batch.lengths)[0]
+            outputs = [rows]
+        else:
+            rows, outputs = self._with_context(table.index_select(0, index), batch), []
+            for layer in self.stack:
+                outputs.append(layer.concatenated(rows, batch.lengths, projected=not outputs)[0])
+                rows = self.dropped(outputs[-1], self.dropout.output)
         logits = linear(self.head.weight, rows) + self.head.bias[:, None]
         return logits.unflatten(0, (-1, TAGS)), outputs
 
-    def _first_layer(self, batch: Batch) -> torch.Tensor:
-        """Its output. Its input product is computed once for each distinct word."""
+    def _projected(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        """The first layer's input product for each distinct word, and each token's row of it."""
         parts = [] if batch.vectors is None else [batch.vectors]
         if self.spellings is not None and batch.spellings is not None:
             features = batch.spellings
@@ -102,14 +107,13 @@ class Network(torch.nn.Module):
                 torch.rand_like(index.float()) < self.dropout.word, len(words)
             )
             words = torch.nn.functional.pad(words, (0, 0, 0, 1))
-        table = self.stack[0].project(words)
-        if self.context is None and not self.training:
-            return look_up(self.stack[0], table, index, batch.lengths)[0]
-        rows = table.index_select(0, index)
+        return self.stack[0].project(words), index
+
+    def _with_context(self, rows: torch.Tensor, batch: Batch) -> torch.Tensor:
         if self.context is not None and batch.context is not None:
             context = self.dropped(batch.context, self.dropout.input)
             rows = rows.add(linear(context, self.context.weight), alpha=_CONTEXT_SCALE)
-        return self.stack[0].concatenated(rows, batch.lengths, projected=True)[0]
+        return rows
 
     def dropped(self, rows: torch.Tensor, share: float) -> torch.Tensor:
         """Dropout from one random byte a value: several times as fast as torch's on the CPU."""

@@ -84,11 +84,17 @@ def test_rows_laid_end_to_end_and_projected(precision):
 
 @every_precision
 def test_a_table_is_read_in_place(precision):
-    frozen = freeze(float_layer(), precision)
-    table, lengths = frozen.project(torch.randn(9, 21)), torch.tensor([5, 0, 8, 1])
-    ids = torch.randint(9, (14,), dtype=torch.int32)
-    output, (h_n, _) = frozen.concatenated(table[ids], lengths, projected=True)
-    assert_equal(look_up(frozen, table, ids, lengths), (output, h_n))
+    layers = torch.nn.ModuleList(
+        make_layer("lstm", "cpu", size, 19, 1, dtype=None) for size in (21, 38)
+    )
+    frozen, lengths = freeze(layers, precision), torch.tensor([5, 0, 8, 1])
+    table, ids = layers[0].project(torch.randn(9, 21)).detach(), torch.randint(9, (14,)).int()
+    output, (h_n, _) = frozen[0].concatenated(table[ids], lengths, projected=True)
+    assert_equal(look_up(frozen[:1], table, ids, lengths), (output, h_n))
+    for _ in range(2):
+        assert_close(*(look_up(each, table, ids, lengths) for each in (frozen, layers)), precision)
+        layers[1].reset_parameters()
+        frozen[1].load_state_dict(layers[1].state_dict())
     with pytest.raises(ValueError, match="row that the table lacks"):
         look_up(frozen, table, ids + 9, lengths)
 
