@@ -8,8 +8,8 @@ from itertools import cycle
 from pyopinion.errors import InputError
 from pyopinion.io.columns import matches
 from pyopinion.output.renderer import Record, Renderer, Styled, pieces
-from pyopinion.output.report import UP_HUE, mark, safe
-from pyopinion.output.terminal import DIM, NEW_LINE
+from pyopinion.output.report import DOWN_HUE, UP_HUE, mark, safe
+from pyopinion.output.terminal import DIM, DOWN, NEW_LINE, UP
 from pyopinion.spans.formats.conll import format_conll
 from pyopinion.spans.formats.semeval import semeval_record
 from pyopinion.spans.tokenized import Style, token_spans
@@ -18,6 +18,13 @@ from pyopinion.text.vocabulary import Vocabulary
 
 _COLOURS = ("1;36", "1;33", "1;35", "1;32", "1;34", "1;31")
 _GOLDEN_ANGLE = 137.5
+_OPINION_COLOURS = {  # on a terminal and on a page, as ratings show polarity
+    "Positive": (UP, UP_HUE),
+    "Negative": (DOWN, DOWN_HUE),
+    "Neutral": ("1;33", 55),
+    TARGET: ("1;36", 130),
+    HOLDER: ("1;35", 290),
+}
 
 
 class SpanRenderer(Renderer[TaggedText]):
@@ -32,6 +39,9 @@ class SpanRenderer(Renderer[TaggedText]):
         self.colours = defaultdict(str, zip(labels, cycle(_COLOURS)))
         hues = (round(UP_HUE + 180 + _GOLDEN_ANGLE * index) for index in range(len(labels)))
         self.hues = defaultdict(int, zip(labels, hues, strict=True))
+        if linked:
+            for label, (colour, hue) in _OPINION_COLOURS.items():
+                self.colours[label], self.hues[label] = colour, hue
 
     def gold_columns(self) -> list[str]:
         return [name.replace("predicted", "gold", 1) for name in self.columns]
