@@ -89,6 +89,12 @@ def is_jit_traced() -> bool:
 
 
 @constant_when_compiled
+def is_exporting() -> bool:
+    """Asked outside the trace, where torch 2.10 would answer yes for torch.compile too."""
+    return torch.compiler.is_exporting()
+
+
+@constant_when_compiled
 def is_exporting_onnx() -> bool:
     return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 

@@ -109,7 +109,7 @@ def _hands_over(call: Call) -> bool:
     input, batch = call.input, call.batch()
     layer = (call.cell, int(call.hidden()), call.directions, call.batch_sizes is not None)
     usual, exceptions = _answers(input.device, input.dtype, *layer)
-    if torch.compiler.is_exporting():  # which allows no test of a dynamic size
+    if internals.is_exporting():  # which allows no test of a dynamic size
         return usual
     for least, most in exceptions:
         if internals.holds(batch >= least) and internals.holds(batch <= most):

@@ -16,9 +16,9 @@ from pyopinion.nn.validation import check_counts
 def run(call: Call, by_torch: bool = False) -> Outputs:
     """With `by_torch`, the op runs torch's kernel, which a compiler would otherwise unroll."""
     # An exported graph is mostly run for inference; if it is trained, backward reruns the forward.
-    exported = torch.compiler.is_exporting() or internals.is_jit_traced()
+    exported = internals.is_exporting() or internals.is_jit_traced()
     save = call.needs_gradient() and not exported
-    if save:
+    if save or internals.is_exporting():
         call = autograd.with_own_marks(call, torch.ops.pyopinion.snapshot)
     op = _overload(torch.ops.pyopinion.stack, call, by_torch)
     results = op(*arguments_of(call), save, call.resets, call.bfloat16, by_torch)
