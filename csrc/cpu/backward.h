@@ -67,8 +67,9 @@ class Backward {
   }
 
   WeightStore<T> store_for(Use use, int64_t columns) const {
-    return {stack_.kernels, stack_.scratch,           false,   use, stack_.gate_width(),
-            columns,        plan_.directions_at_once, threads_};
+    return {
+        stack_.kernels,           stack_.scratch, false,          use, stack_.gate_width(), columns,
+        plan_.directions_at_once, threads_,       stack_.matrices};
   }
 
   Rows<T> take_by_token(int64_t columns) {
@@ -173,12 +174,17 @@ class Backward {
     WeightGradient<T> gradients[4];
     for (int direction = directions.first; direction < directions.end; ++direction) {
       const Parameters<T>& d = buffers_.d_parameters[layer * stack_.directions + direction];
+      const Parameters<Half> halves = buffers_.halves.empty()
+                                          ? Parameters<Half>{}
+                                          : buffers_.halves[layer * stack_.directions + direction];
       Rows<const T> previous = saved_output(layer, direction);
       previous.index = previous_[direction];
       gradients[2 * direction] = {
-          stack_.gate_width(), stack_.input_width(layer), dx_[direction], input, d.w_ih, d.b_ih};
+          stack_.gate_width(), stack_.input_width(layer), dx_[direction], input, d.w_ih, d.b_ih,
+          halves.w_ih};
       gradients[2 * direction + 1] = {
-          stack_.gate_width(), stack_.hidden, dr_[direction], previous, d.w_hh, d.b_hh};
+          stack_.gate_width(), stack_.hidden, dr_[direction], previous, d.w_hh, d.b_hh,
+          halves.w_hh};
     }
     WeightGradients<T>(stack_.kernels, layout_.tokens(), panels_[team.rank])
         .compute(team, gradients + 2 * directions.first, 2 * directions.size());

@@ -51,7 +51,7 @@ class Forward {
       for (int first = 0; first < stack_.directions; first += plan_.directions_at_once) {
         if (layer > 0 || first > 0) team.wait();
         pack_directions(team, plan_, first, [&](int direction, Team packers) {
-          if (stack_.frozen) return;
+          if (stack_.frozen()) return;
           const auto pack = [&](const Weights<T>& weights) {
             weights.pack(columns_for(packers, weights));
           };
@@ -77,8 +77,9 @@ class Forward {
   };
 
   WeightStore<T> store_for(Use use, int64_t depth) const {
-    return {stack_.kernels,      stack_.scratch,           true,     use,          depth,
-            stack_.gate_width(), plan_.directions_at_once, threads_, stack_.frozen};
+    return {
+        stack_.kernels,           stack_.scratch, true,           use, depth, stack_.gate_width(),
+        plan_.directions_at_once, threads_,       stack_.matrices};
   }
   Weights<T> input_weights(int layer, int direction, int thread) const {
     return w_ih_.weights(stack_.of(layer, direction).w_ih, stack_.input_width(layer),

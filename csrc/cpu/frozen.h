@@ -14,7 +14,7 @@ class Frozen : public Layers<float> {
  public:
   // For the product of `source.kernels`.
   explicit Frozen(Layers<float> source) : Layers<float>(std::move(source)) {
-    frozen = true;
+    matrices = Matrices::kFrozen;
     Kernels<float> wider = kernels;
     wider.product = kernels.wider;
     // Calls visit(parameter, its kernels or null for a bias, depth), in the order of memory.
@@ -53,8 +53,8 @@ class Frozen : public Layers<float> {
   void project(const float* input, int64_t rows, int threads, float* output) const {
     for (int direction = 0; direction < directions; ++direction) {
       const float* const weight = parameters[direction].w_ih;
-      Linear<float>{kernels, rows, features, gate_width(), input, weight, threads, true}.forward(
-          {output + direction * gate_width(), directions * gate_width()});
+      Linear<float>{kernels, rows, features, gate_width(), input, weight, threads, matrices}
+          .forward({output + direction * gate_width(), directions * gate_width()});
     }
   }
 

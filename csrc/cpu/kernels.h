@@ -8,6 +8,11 @@
 
 namespace pyopinion::cpu {
 
+using Half = uint16_t;  // an element of a bfloat16 tensor
+
+// What pointers to w_ih and w_hh really point at.
+enum class Matrices { kPlain, kHalves, kFrozen };
+
 // Rows of a matrix, each contiguous. Row i starts at data + (index ? index[i] : i) * stride.
 template <class T>
 struct Rows {
@@ -110,6 +115,8 @@ struct Kernels {
   // c[i][j] = dot(a[i], b[j]): a product with weights as torch stores them, for a few rows.
   void (*dot)(int64_t rows, int64_t columns, int64_t depth, Rows<const T> a, Rows<const T> b,
               Rows<T> c);
+  void (*widen)(Rows<const Half> source, int64_t rows, int64_t columns, Rows<T> target);
+  void (*halve)(const T* values, int64_t count, Half* halves);
   void (*forward[kCellKinds])(const ForwardStep<T>&);
   void (*backward[kCellKinds])(const BackwardStep<T>&);
 };

@@ -15,7 +15,7 @@ struct Linear {
   int64_t rows, features, outputs;
   const T *input, *weight;
   int threads;
-  bool frozen = false;  // a frozen first layer's w_ih; forward only
+  Matrices matrices = Matrices::kPlain;  // or, for forward, a frozen first layer's w_ih
 
   void forward(Rows<T> output) const {
     Scratch scratch;
@@ -45,7 +45,7 @@ struct Linear {
   WeightStore<T> store_for(bool transposed, int64_t depth, int64_t columns,
                            Scratch& scratch) const {
     return {kernels, scratch,          transposed, Use::at_once<T>(rows), depth, columns,
-            1,       useful_threads(), frozen};
+            1,       useful_threads(), matrices};
   }
 
   int useful_threads() const {
@@ -56,7 +56,8 @@ struct Linear {
 
   void multiply(Team team, const WeightStore<T>& store, Rows<const T> a, int64_t columns,
                 Rows<T> c) const {
-    const Weights<T> weights = store.weights(weight, a.stride, columns, 0, team.rank, frozen);
+    const Weights<T> weights =
+        store.weights(weight, a.stride, columns, 0, team.rank, matrices == Matrices::kFrozen);
     weights.pack(team);
     const bool by_rows = rows >= kRowsWorthAThread * team.size;
     if (by_rows) team.wait();

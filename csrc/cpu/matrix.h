@@ -65,11 +65,12 @@ struct Columns {
   }
 };
 
-// A thread's room for a block of rows of a narrow product's left-hand side.
+// A thread's own memory for products.
 template <class T>
-struct RoundedRows {
-  Rows<T> words;
+struct Room {
+  Rows<T> words;  // a block of rows of a narrow product's left-hand side
   RowScale* scales;
+  T* widened;  // a panel's worth of the source, if that holds Halves
 };
 
 // The right-hand side of a product, [depth, columns]. Unless frozen, it is packed anew in every
@@ -83,7 +84,7 @@ class Weights {
 
   // `memory` holds memory_size(...) elements.
   Weights(const Kernels<T>& kernels, const T* source, Form form, int64_t depth, int64_t columns,
-          T* memory, RoundedRows<T> rounded = {})
+          T* memory, Room<T> room = {})
       : kernels_(kernels),
         product_(&product_for(kernels, form)),
         panels_(kernels, columns),
@@ -93,7 +94,7 @@ class Weights {
         words_(product_->words(depth)),
         columns_(columns),
         memory_(form.packing == Packing::kFrozen ? const_cast<T*>(source) : memory),
-        rounded_(rounded) {}
+        room_(room) {}
 
   // The same from rows that are not evenly spaced, which must be packed and not transposed.
   Weights(const Kernels<T>& kernels, Rows<const T> source, int64_t depth, int64_t columns,
@@ -124,6 +125,12 @@ class Weights {
     }
   }
 
+  static int64_t widened_size(const Kernels<T>& kernels, Form form, int64_t depth) {
+    const int64_t most =
+        form.transposed ? depth : std::min(depth, kBlockWords * kernels.product.group);
+    return most * kernels.panel_vectors * kernels.lanes;
+  }
+
   // Whole panels.
   Columns share(Team team) const {
     const Range mine = team.share(panels_.count());
@@ -149,7 +156,7 @@ class Weights {
                 bool backwards = false) const {
     if (reads_by_dots()) {
       return for_each_piece(columns, backwards, [&](int64_t, Range piece, Range) {
-        kernels_.dot(rows, real(piece), depth_, a, source_.from(piece.first),
+        kernels_.dot(rows, real(piece), depth_, a, source(piece.first, real(piece), 0, depth_),
                      c.from(0, piece.first));
       });
     }
@@ -206,10 +213,17 @@ class Weights {
     }
   }
 
+  Rows<const T> source(int64_t row, int64_t rows, int64_t column, int64_t columns) const {
+    if (!room_.widened) return source_.from(row, column);
+    const Rows<const Half> halves{reinterpret_cast<const Half*>(source_.data), source_.stride};
+    kernels_.widen(halves.from(row, column), rows, columns, {room_.widened, columns});
+    return {room_.widened, columns};
+  }
+
   Rows<const T> rounded(int64_t rows, Rows<const T> a) const {
     if (!product_->is_narrow()) return a;
-    product_->round_rows(a, rows, depth_, rounded_.words, rounded_.scales);
-    return rounded_.words;
+    product_->round_rows(a, rows, depth_, room_.words, room_.scales);
+    return room_.words;
   }
 
   // If int8 loses too much of any of the rows just rounded, this multiplies those by the wider
@@ -220,7 +234,7 @@ class Weights {
     const T largest = memory_[size - kernels_.lanes];
     int64_t counts[2] = {}, sources[2][kBlockRows], targets[2][kBlockRows];
     for (int64_t row = 0; row < rows; ++row) {
-      const RowScale scale = rounded_.scales[row];
+      const RowScale scale = room_.scales[row];
       const bool kind =
           scale.step * largest > kHarmlessTerm && product_->loses_too_much(a[row], depth_, scale);
       sources[kind][counts[kind]] = a.offset(row);
@@ -251,20 +265,22 @@ class Weights {
       for_each_piece(columns, backwards, [&](int64_t panel, Range piece, Range) {
         if (form_.packing == Packing::kBlocks) pack_block(panel, k, words);
         const int64_t skipped = piece.first - panels_.first_column(panel);
-        PanelProduct<T> product{
-            .rows = rows,
-            .columns = write == Write::kPadded ? piece.size() : real(piece),
-            .depth = words,
-            .a = a.from(0, k),
-            .a_step = 1,
-            .b = in_place ? source_[k] + piece.first : packed(panel, k) + skipped,
-            .b_step = in_place ? columns_ : panels_.width(panel),
-            .c = c.from(0, piece.first),
-            .accumulate = write == Write::kAdd || k > 0};
+        const Rows<const T> b =
+            in_place ? source(k, words, piece.first, piece.size())
+                     : Rows<const T>{packed(panel, k) + skipped, panels_.width(panel)};
+        PanelProduct<T> product{.rows = rows,
+                                .columns = write == Write::kPadded ? piece.size() : real(piece),
+                                .depth = words,
+                                .a = a.from(0, k),
+                                .a_step = 1,
+                                .b = b.data,
+                                .b_step = b.stride,
+                                .c = c.from(0, piece.first),
+                                .accumulate = write == Write::kAdd || k > 0};
         if (product_->is_scaled()) {
           const auto* steps =
               reinterpret_cast<const float*>(memory_ + words_ * padded) + piece.first;
-          product.scales = {rounded_.scales, steps, steps + padded};
+          product.scales = {room_.scales, steps, steps + padded};
         }
         product_->multiply(product);
       });
@@ -276,10 +292,14 @@ class Weights {
     const int64_t column = panels_.first_column(panel), columns = real(columns_of(panel));
     const int64_t first = k * product_->group,
                   depth = std::min(words * product_->group, depth_ - first);
-    if (form_.transposed) {
-      product_->pack_transposed(source_.from(column, first), depth, columns, packed(panel, k));
+    if (form_.transposed && room_.widened && product_->is_narrow() && depth_ % 2 == 0) {
+      const Rows<const T> pairs{source_.data, words_};  // Halves in pairs are words already
+      kernels_.plain.pack_transposed(pairs.from(column, k), depth / 2, columns, packed(panel, k));
+    } else if (form_.transposed) {
+      product_->pack_transposed(source(column, columns, first, depth), depth, columns,
+                                packed(panel, k));
     } else {
-      product_->pack(source_.from(first, column), depth, columns, packed(panel, k));
+      product_->pack(source(first, depth, column, columns), depth, columns, packed(panel, k));
     }
   }
 
@@ -307,7 +327,7 @@ class Weights {
   Form form_;
   int64_t depth_, words_, columns_;
   T* memory_;
-  RoundedRows<T> rounded_;
+  Room<T> room_;
 };
 
 }  // namespace pyopinion::cpu

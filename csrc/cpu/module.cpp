@@ -15,13 +15,14 @@ void forward(const py::tuple& call, int threads, const py::tuple& results, const
   with_call(call, threads, frozen, [&](auto& checked, auto element) {
     const ForwardBuffers<decltype(element)> buffers{
         .initial = {checked.states(checked.call.h0, "h0"), checked.states(checked.call.c0, "c0")},
-        .final = {checked.states(FIELD(results, h_n), "h_n"),
-                  checked.states(FIELD(results, c_n), "c_n")},
+        .final = {checked.new_states(FIELD(results, h_n), "h_n"),
+                  checked.new_states(FIELD(results, c_n), "c_n")},
         .saved = checked.saved(TensorView(FIELD(results, saved), "saved"))};
     auto* const target = checked.sequences(TensorView(FIELD(results, output), "output").required(),
                                            checked.stack.output_width());
     const py::gil_scoped_release release;
     run_forward(checked.stack, target, buffers);
+    checked.widening.finish();
   });
 }
 
@@ -34,16 +35,16 @@ void backward(const py::tuple& call, int threads, py::handle saved, py::handle d
         .d_output =
             checked.by_token(TensorView(d_output, "d_output"), checked.stack.output_width()),
         .d_final = {checked.states(d_h_n, "d_h_n"), checked.states(d_c_n, "d_c_n")},
-        .d_initial = {checked.states(FIELD(gradients, h0), "d_h0"),
-                      checked.states(FIELD(gradients, c0), "d_c0")},
+        .d_initial = {checked.new_states(FIELD(gradients, h0), "d_h0"),
+                      checked.new_states(FIELD(gradients, c0), "d_c0")},
         .d_parameters = {}};
     const auto d_weights = FIELD(gradients, weights).template cast<py::list>();
-    if (!d_weights[1].is_none())
-      buffers.d_parameters = parameters_of<T>(checked.stack, d_weights, checked.call.bias);
+    if (!d_weights[1].is_none()) checked.take_gradients(d_weights, buffers);
     T* const target =
         checked.sequences(TensorView(FIELD(gradients, input), "d_input"), checked.stack.features);
     const py::gil_scoped_release release;
     run_backward(checked.stack, target, buffers);
+    checked.widening.finish();
   });
 }
 

@@ -165,7 +165,7 @@ int useful_threads(const Stack<T>& stack) {
       layer.alone({{0, layout.batch()}, layout.steps(), layout.tokens()}) * stack.directions;
   const int threads = cost::threads_for(alone * stack.layers, stack.threads);
   // Unless frozen, there is packing to share as well, and a backward pass.
-  if (threads == 1 || !stack.frozen) return threads;
+  if (threads == 1 || !stack.frozen()) return threads;
   const double saved = alone - plan_scan(stack, stack.widest_input(), threads).cost;
   return saved * stack.layers > cost::kWakingThreads ? threads : 1;
 }
@@ -181,7 +181,7 @@ int plan_parts(const Stack<T>& stack, int threads) {
     slowest = std::max(slowest, layer.alone(tile));
   }
   double crossing = layer.state_lines * layout.tokens() * cost::kCrossingLine / threads;
-  if (stack.frozen) {  // only what one direction hands to the other's next layer crosses
+  if (stack.frozen()) {  // only what one direction hands to the other's next layer crosses
     crossing *= (stack.directions - 1.0) * (stack.layers - 1) / stack.layers;
     slowest += cost::kPartSetup;
   } else {

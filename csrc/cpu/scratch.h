@@ -111,11 +111,13 @@ class Scratch {
   int64_t used_ = 0, wanted_ = 0;
 };
 
-// A row stride of an odd number of cache lines, so that a column's elements fall in different sets.
+// A row stride of whole cache lines, and no multiple of 8 of them: a column's elements would then
+// crowd into a few of the cache's sets.
 template <class T>
 constexpr int64_t padded_stride(int64_t columns) {
   constexpr int64_t kPerLine = kCacheLine / sizeof(T);
-  return (divide_up(columns, kPerLine) | 1) * kPerLine;
+  const int64_t lines = divide_up(columns, kPerLine);
+  return (lines + (lines % 8 == 0)) * kPerLine;
 }
 
 }  // namespace pyopinion::cpu

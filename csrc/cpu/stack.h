@@ -41,12 +41,13 @@ struct Layers {
   int layers, directions;
   int64_t features, hidden;
   bool projected = false;
-  bool frozen = false;                               // the matrices are packed: see frozen.h
+  Matrices matrices = Matrices::kPlain;
   std::vector<Parameters<const T>> parameters = {};  // [L * D]
 
   const Parameters<const T>& of(int layer, int direction) const {
     return parameters[layer * directions + direction];
   }
+  bool frozen() const { return matrices == Matrices::kFrozen; }
   int64_t gate_width() const { return cell.gates * hidden; }
   int64_t output_width() const { return directions * hidden; }
   bool projects(int layer) const { return layer > 0 || !projected; }
@@ -118,6 +119,8 @@ struct BackwardBuffers {
   // Optional, for one layer and direction without d_parameters: the gradients of the input terms
   // and, if they differ, the recurrent terms, by token.
   Rows<T> dx = {}, dr = {};
+  // Optional, if forward used one part: where the matrices' gradients go in the end.
+  std::vector<Parameters<Half>> halves = {};
 };
 
 // `output` and the optional `d_input` are contiguous, in the caller's layout.

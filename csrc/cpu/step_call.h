@@ -109,7 +109,7 @@ inline void step_gradients(py::handle cell, py::handle records, int threads,
   const auto run = [&](auto element) {
     using T = decltype(element);
     const Layers<T> sizes = cell_of<T>(cell, d_weights);
-    const Parameters<T> d = parameters_of<T>(sizes, d_weights, d_weights.size() == 4)[0];
+    const Parameters<T> d = parameters_of<T>(sizes, d_weights, d_weights.size() == 4, fresh<T>)[0];
     const Record columns(sizes);
     const int64_t count = view.size(0), outputs = sizes.gate_width();
     const Rows<const T> rows{dense<T>(view.shaped({count, columns.width})), columns.width};

@@ -14,15 +14,16 @@ struct WeightGradient {
   int64_t rows, columns;  // of d_weight; no columns if it is not wanted
   Rows<const T> d_term;   // evenly spaced rows, padded to whole vectors if there is a bias
   Rows<const T> input;
-  T *d_weight, *d_bias;  // the bias is optional
+  T *d_weight, *d_bias;    // the bias is optional
+  Half* halves = nullptr;  // if given, these get the result, and d_weight holds only partial sums
 };
 
 template <class T>
 class WeightGradients {
  public:
   static int64_t workspace_size(const Kernels<T>& kernels, int64_t tokens, int64_t columns) {
-    const int64_t width = round_up(std::min(columns, kColumns), kernels.lanes) + kRows;
-    return std::min(kernels.product.words(tokens), kWords) * width;
+    const int64_t width = round_up(std::min(columns, kColumns), kernels.lanes);
+    return std::min(kernels.product.words(tokens), kWords) * (width + kRows) + kRows * width;
   }
 
   WeightGradients(const Kernels<T>& kernels, int64_t tokens, T* workspace)
@@ -60,20 +61,25 @@ class WeightGradients {
       const Rows<const T> d_term = gradient.d_term.from(token, rows.first);
       if (gradient.d_bias)
         add_up(d_term, depth, rows.size(), gradient.d_bias + rows.first, token > 0);
+      const Rows<Half> halves{token + depth == tokens_ ? gradient.halves : nullptr,
+                              gradient.columns};
       for (int64_t column = 0; column < gradient.columns; column += kColumns) {
         add_block(d_term, gradient.input.from(token, column), depth, rows.size(),
                   std::min(kColumns, gradient.columns - column), d_weight.from(0, column),
-                  token > 0);
+                  halves.from(rows.first, column), token > 0);
       }
       token += depth;
     } while (token < tokens_);
   }
 
   void add_block(Rows<const T> d_term, Rows<const T> input, int64_t depth, int64_t rows,
-                 int64_t columns, Rows<T> d_weight, bool accumulate) const {
+                 int64_t columns, Rows<T> d_weight, Rows<Half> halves, bool accumulate) const {
     const Product<T>& product = kernels_.product;
-    const Weights<T> weights(kernels_, input, depth, columns,
-                             packed_ + product.words(depth) * kRows);
+    T *const sums = packed_ + product.words(depth) * kRows, *const panels =
+                                                                sums +
+                                                                kRows * round_up(columns,
+                                                                                 kernels_.lanes);
+    const Weights<T> weights(kernels_, input, depth, columns, panels);
     weights.pack(Team{});
     // With few tokens the time goes to writing, which is fastest along a few rows at once.
     const int64_t block = depth < kRowsWorthPacking ? 6 : kRows;
@@ -84,7 +90,11 @@ class WeightGradients {
         product.pack(terms, depth, count, packed_);
         terms = {packed_, round_up(count, kernels_.lanes)};
       }
-      weights.multiply_transposed(count, terms, d_weight.from(row), accumulate);
+      const Rows<T> target =
+          halves.data && !accumulate ? Rows<T>{sums, columns} : d_weight.from(row);
+      weights.multiply_transposed(count, terms, target, accumulate);
+      for (int64_t index = 0; halves.data && index < count; ++index)
+        kernels_.halve(target[index], columns, halves[row + index]);
     }
   }
 

@@ -20,21 +20,24 @@ class WeightStore {
  public:
   // For `slots` matrices at a time, of at most [depth, columns].
   WeightStore(const Kernels<T>& kernels, Scratch& scratch, bool transposed, Use use, int64_t depth,
-              int64_t columns, int slots, int threads, bool frozen = false)
+              int64_t columns, int slots, int threads, Matrices matrices)
       : kernels_(kernels),
-        form_{transposed, frozen ? Packing::kFrozen
-                                 : packing_for(use, transposed ? depth : columns,
-                                               transposed && !kernels.product.is_narrow())},
+        form_{transposed,
+              packing_for(kernels, matrices, transposed, use, transposed ? depth : columns)},
         size_(Weights<T>::memory_size(kernels, form_, depth, columns)),
         slots_(slots),
-        memory_(scratch.take<T>(size_ * (form_.packing == Packing::kBlocks ? threads : slots))),
-        rows_(std::min(use.rows, Weights<T>::kBlockRows)) {
-    const Product<T>& product = Weights<T>::product_for(kernels, form_);
-    if (!product.is_narrow()) return;
-    rows_ = round_up(rows_, kCacheLine / sizeof(RowScale));  // no two threads' scales share a line
-    const int64_t stride = padded_stride<T>(divide_up(depth, 2));  // the most words of a narrow row
-    rounded_ = {{scratch.take<T>(threads * rows_ * stride), stride},
-                scratch.take<RowScale>(threads * rows_)};
+        memory_(scratch.take<T>(size_ * (form_.packing == Packing::kBlocks ? threads : slots))) {
+    if (matrices == Matrices::kHalves) {
+      widened_.stride = Weights<T>::widened_size(kernels, form_, depth);
+      widened_.data = scratch.take<T>(threads * widened_.stride);
+    }
+    if (Weights<T>::product_for(kernels, form_).is_narrow()) {
+      // No two threads' scales share a line, and no narrow row has more words than a bfloat16 one.
+      rows_ = round_up(std::min(use.rows, Weights<T>::kBlockRows), kCacheLine / sizeof(RowScale));
+      words_.stride = padded_stride<T>(divide_up(depth, 2));
+      words_.data = scratch.take<T>(threads * rows_ * words_.stride);
+      scales_ = scratch.take<RowScale>(threads * rows_);
+    }
   }
 
   bool packs_first() const { return form_.packing == Packing::kWhole; }
@@ -42,26 +45,26 @@ class WeightStore {
   Weights<T> weights(const T* source, int64_t depth, int64_t columns, int slot, int thread,
                      bool of_raw_input = false) const {
     const int place = form_.packing == Packing::kBlocks ? thread : slot % slots_;
-    const int64_t row = rounded_.scales ? thread * rows_ : 0;
-    Form form = form_;
-    form.has_wider = of_raw_input && kernels_.product.is_scaled();
-    return {kernels_,
-            source,
-            form,
-            depth,
-            columns,
-            memory_ + place * size_,
-            {rounded_.words.from(row), rounded_.scales + row}};
+    const Form form{form_.transposed, form_.packing, of_raw_input && kernels_.product.is_scaled()};
+    const Room<T> room{words_.from(thread * rows_), scales_ + thread * rows_,
+                       widened_.from(thread).data};
+    return {kernels_, source, form, depth, columns, memory_ + place * size_, room};
   }
 
  private:
   static constexpr int64_t kRowsHidingPacking = 96;  // in a pass
 
   // A whole copy must either be reused by many thin passes, or be smaller than the products.
-  static Packing packing_for(Use use, int64_t inputs, bool by_dots) {
-    if (use.rows < kRowsWorthPacking && use.passes < kStepsWorthPacking) return Packing::kNone;
+  static Packing packing_for(const Kernels<T>& kernels, Matrices matrices, bool transposed, Use use,
+                             int64_t inputs) {
+    if (matrices == Matrices::kFrozen) return Packing::kFrozen;
+    // Halves are copied in any case, so a narrow product repays its packing sooner.
+    const bool narrow = kernels.product.is_narrow();
+    const int64_t least_rows =
+        kRowsWorthPacking / (narrow && matrices == Matrices::kHalves ? 4 : 1);
+    if (use.rows < least_rows && use.passes < kStepsWorthPacking) return Packing::kNone;
     // Deep dot products hide their sums across lanes, and were then up to a fifth faster on Zen 5.
-    if (by_dots && use.passes == 1 && 8 * use.rows <= inputs) return Packing::kNone;
+    if (transposed && !narrow && use.passes == 1 && 8 * use.rows <= inputs) return Packing::kNone;
     const bool thick = use.rows >= kRowsHidingPacking * use.passes;
     return use.passes <= 2 || (thick && use.rows < inputs) ? Packing::kBlocks : Packing::kWhole;
   }
@@ -71,8 +74,10 @@ class WeightStore {
   int64_t size_;
   int slots_;
   T* memory_;
-  int64_t rows_;  // of rounded_, for each thread
-  RoundedRows<T> rounded_ = {};
+  // Each thread's Room.
+  int64_t rows_ = 0;
+  Rows<T> words_, widened_;
+  RowScale* scales_ = nullptr;
 };
 
 }  // namespace pyopinion::cpu

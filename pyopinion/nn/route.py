@@ -43,7 +43,10 @@ def choose(call: Call, sizes: Sizes) -> Route:
         check_counts(call)
     if autocast and dtype != torch.float64:
         dtype = torch.get_autocast_dtype(device)
-    input = call.input.to(fused.working_dtype(device, dtype))
+    working = fused.working_dtype(device, dtype)
+    if device == "cpu" and (call.w_hr or call.weights[0].dtype != working):
+        working = torch.promote_types(working, torch.float32)  # its kernels round for themselves
+    input = call.input.to(working)
     call = call._replace(input=input, bfloat16=dtype == torch.bfloat16)
 
     if onnx.objection(call) is None:

@@ -1,5 +1,6 @@
 """Each bfloat16 and int8 product, against an exact reference of its own rounding."""
 
+import copy
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layers import CELLS, every_cell, make_layer, make_state, tensors_in
+from layers import CELLS, every_cell, make_input, make_layer, make_state, tensors_in, with_gradients
 from rounding import expected_scan, product_of
 from sanitizers import ROOT
 
@@ -170,6 +171,33 @@ def test_training_multiplies_in_bfloat16(set_threads, threads, tokens, features,
         assert relative_error(values.grad[0], product_of("bf16", terms, weight.T)) < EXACT
         assert relative_error(weight.grad, product_of("bf16", terms.T, values[0].T)) < EXACT
     assert relative_error(layer.bias_ih_l0.grad, terms.sum(0)) < EXACT
+
+
+@pytest.mark.parametrize("vectors", native.instruction_sets())
+@pytest.mark.parametrize("cell", ["gru", "lstm"])
+@pytest.mark.parametrize(
+    ("features", "hidden", "lengths"),
+    [
+        (35, 21, [2, 0, 1]),
+        (1100, 70, [1] * 40),
+        (20, 150, [9, 0, 4] * 4),
+        (9, 13, [1, 17, 8] * 100),
+    ],
+)
+def test_bfloat16_tensors_are_read_as_their_float32_copies(
+    set_threads, vectors, cell, features, hidden, lengths
+):
+    """In place, packed by blocks, packed whole, and in parts."""
+    set_threads(2)
+    halved = float_layer(cell, features, hidden, 2).bfloat16()
+    input, hx = make_input(halved, max(lengths), len(lengths)), make_state(halved, len(lengths))
+    with instruction_set(vectors):
+        actual = with_gradients(halved(input, hx, lengths=lengths), input, hx, *halved.parameters())
+        whole = copy.deepcopy(halved).float()
+        with torch.autocast("cpu", torch.bfloat16):
+            results = whole(input, hx, lengths=lengths)
+        expected = with_gradients(results, input, hx, *whole.parameters())
+    torch.testing.assert_close(actual, [tensor.bfloat16() for tensor in expected], rtol=0, atol=0)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 // Compiled once per instruction set, with PYOPINION_ISA naming the namespace.
 #include "csrc/cpu/isa/dot.h"
+#include "csrc/cpu/isa/halves.h"
 #include "csrc/cpu/isa/product.h"
 #include "csrc/cpu/isa/step.h"
 
@@ -14,6 +15,8 @@ constexpr Kernels<T> kernels_of(CellList<Cell...>) {
           .product = kPlainProduct<T>,
           .wider = kPlainProduct<T>,
           .dot = dot<T>,
+          .widen = widen<T>,
+          .halve = halve<T>,
           .forward = {forward_step<T, Cell, Activations>...},
           .backward = {backward_step<T, Cell>...}};
 }

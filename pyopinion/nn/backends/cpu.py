@@ -1,4 +1,4 @@
-"""The CPU back end, for float32 and float64: allocates results and makes one native call."""
+"""The CPU back end, which allocates results and makes one native call. It has no float16."""
 
 from functools import partial
 from typing import Any
@@ -88,7 +88,10 @@ def forward(call: Call, save: bool, frozen: native.Frozen | None = None) -> Resu
         tokens = call.rows()
         if call.lengths is not None and call.input.dim() == 3:
             tokens = min(tokens, abs(int(call.lengths.sum())))  # bad lengths are refused below
-        saved = new(_saved_size(call, tokens, call.batch()))
+        saved = new(
+            _saved_size(call, tokens, call.batch()),
+            dtype=torch.promote_types(output.dtype, torch.float32),
+        )
     results = Results(output, h_n, c_n, saved)
     native.forward(call, torch.get_num_threads(), results, frozen)
     return results
@@ -128,8 +131,7 @@ def backward(
 
 
 def working_dtype(dtype: torch.dtype) -> torch.dtype:
-    """The kernels read float32, and round it themselves for a bfloat16 product."""
-    return torch.float32 if dtype.itemsize == 2 else dtype
+    return torch.float32 if dtype == torch.float16 else dtype
 
 
 def unusable(device: torch.device) -> str | None:
