@@ -70,7 +70,10 @@ def count(train: Callable[[], object], stubbed: ctypes.c_long) -> dict[str, int]
     import torch
 
     def launches(event: Any) -> bool:
-        return not IDLE.fullmatch(event.name) or any(map(launches, event.cpu_children))
+        if event.input_dtypes[:1] == ["long int"]:  # lengths, which stay on the host
+            return False
+        works = event.name.startswith("aten::") and not IDLE.fullmatch(event.name)
+        return works or any(map(launches, event.cpu_children))
 
     def outermost(event: Any) -> bool:
         parent = event.cpu_parent
@@ -80,7 +83,7 @@ def count(train: Callable[[], object], stubbed: ctypes.c_long) -> dict[str, int]
     stubbed.value = 0
     uploads: list[bool] = []
     recorded = mock.patch.object(torch.Tensor, "to", _recording(torch.Tensor.to, uploads))
-    with recorded, torch.autograd.profiler.profile() as profile:
+    with recorded, torch.autograd.profiler.profile(record_shapes=True) as profile:
         train()
     calls = [e for e in profile.function_events if e.name.startswith("aten::") and outermost(e)]
     return {
@@ -126,6 +129,7 @@ def rounds_of(checkout: Path, tree: Path) -> Iterator[dict[str, float]]:
     """Each round goes through CASES in order."""
     paths = os.pathsep.join([str(checkout), str(checkout / "tests")])
     environment = {**os.environ, "PYTHONPATH": paths, "PYOPINION_HARNESS_TREE": str(tree)}
+    environment["KINETO_LOG_LEVEL"] = "6"  # the profiler announces each start
     command = [sys.executable, __file__, "--serve"]
     pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=environment, **pipes) as server:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, empty_like
 
 from pyopinion.nn import internals
 from pyopinion.nn.backends.cuda.devices import made_current, native
@@ -198,7 +198,7 @@ def _forward(trip: _Pass, save: bool) -> Results:
     call, layout, new = trip.call, trip.layout, trip.new
     layers, rows = trip.layers, layout.rows
     h_n = new(trip.scans, layout.batch, call.hidden())
-    c_n = torch.empty_like(h_n) if call.record().states == 2 else None
+    c_n = empty_like(h_n) if call.record().states == 2 else None
     packed, for_backward, saved = trip.packed(False), None, None
     states: Sequence[Any] = [None] * (2 * layers - 1)
     if save:
@@ -327,9 +327,10 @@ class _WeightGradients:
     def finish(self) -> list[Tensor | None]:
         """One launch gives the rest storage of their own."""
         trip, call, results = self._trip, self._trip.call, self._results
-        for index, weight in enumerate(call.weights):
-            if results[index] is None and (not call.projected or call.reads_weight(index)):
-                results[index] = torch.empty_like(weight)
+        pairs = zip(results, call.weights, strict=True)
+        results = [empty_like(weight) if made is None else made for made, weight in pairs]
+        if call.projected:
+            results = [d if call.reads_weight(index) else None for index, d in enumerate(results)]
         trip.kernels.collect(
             call, self._products, self.bias_sums, trip.layout.batch, results, trip.stream
         )
