@@ -13,7 +13,7 @@ class Kernels {
  public:
   CellKind cell;
   Format format;
-  int hidden, gates, saved_per_scan;
+  int hidden, gates, states;
   bool splits_gradient;
 
   // Empty where that kind has none for the layer, or the device cannot run them.
@@ -90,7 +90,7 @@ class Kernels {
   Kernels(CellKind cell, Format format, int hidden) : cell(cell), format(format), hidden(hidden) {
     with_cell(cell, [&](auto type) {
       gates = type.kGates;
-      saved_per_scan = cuda::saved_per_scan(type.kSaved, hidden);
+      states = type.kStates;
       splits_gradient = type.kSplitGradient;
     });
   }

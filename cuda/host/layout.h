@@ -39,6 +39,7 @@ struct Layout {
   static constexpr int64_t kMostRows = 2'000'000'000;  // leaves room in an int for looking ahead
   Slots slots;
   int64_t rows;
+  bool compacted, has_padding;
 
   static int counted(int64_t count) {
     if (count <= kMostRows) return static_cast<int>(count);
@@ -47,12 +48,15 @@ struct Layout {
   }
 
   Layout(const Tensors& tensors, const py::tuple& fields)
-      : rows(counted(FIELD(fields, rows).cast<int64_t>())) {
+      : rows(counted(FIELD(fields, rows).cast<int64_t>())),
+        compacted(FIELD(fields, compacted).cast<bool>()),
+        has_padding(FIELD(fields, has_padding).cast<bool>()) {
     slots.batch = counted(FIELD(fields, batch).cast<int64_t>());
     slots.steps = counted(FIELD(fields, steps).cast<int64_t>());
     slots.stride = FIELD(fields, stride).cast<int>();
     const auto table = [&](py::handle field, const char* name, int64_t size) {
-      return reinterpret_cast<const int64_t*>(tensors.shaped(field, name, Dtype::kInt64, {size}));
+      const TensorView view = tensors.strided(field, name);
+      return view.of(Dtype::kInt64).shaped({size}).contiguous().data<int64_t>();
     };
     slots.lengths = table(FIELD(fields, lengths), "lengths", slots.batch);
     slots.starts = table(FIELD(fields, starts), "starts", slots.batch);
@@ -61,10 +65,8 @@ struct Layout {
   }
 };
 
-inline void copy_rows(const py::tuple& fields, py::handle source, py::handle target,
-                      Stream stream) {
-  const Tensors tensors;
-  const Layout layout(tensors, fields);
+inline void copy_rows(const Tensors& tensors, const Layout& layout, py::handle source,
+                      py::handle target, Stream stream) {
   const TensorView from = tensors.strided(source, "source").required();
   CopyRows job;
   job.slots = layout.slots;

@@ -1,16 +1,20 @@
-// Checked views of tensors on the current device.
+// Tensors on the current device, and what is asked of torch, through Python.
 #pragma once
 
 #include "csrc/tensor.h"
 #include "cuda/runtime.h"
 #include "cuda/scan.h"
 
+// An attribute of a Python object. The name is made a Python string only once.
+#define METHOD(object, name)                                        \
+  [](pybind11::handle owner) {                                      \
+    static PyObject* const key = PyUnicode_InternFromString(#name); \
+    return pybind11::getattr(owner, key);                           \
+  }(object)
+
 namespace pyopinion::cuda {
 
 namespace py = pybind11;
-
-constexpr auto kByte = static_cast<Dtype>(kDLUInt * 256 + 8);
-constexpr auto kInt32 = static_cast<Dtype>(kDLInt * 256 + 32);
 
 inline Dtype dtype_of(Format format) {
   constexpr Dtype kDtypes[] = {Dtype::kFloat32, Dtype::kFloat32, Dtype::kFloat16, Dtype::kBfloat16,
@@ -20,39 +24,36 @@ inline Dtype dtype_of(Format format) {
 
 inline int bytes_of(Dtype dtype) { return static_cast<int>(dtype) % 256 / 8; }
 
+struct Torch {
+  py::handle linear, empty_like, float32;
+};
+
+// The first call is at import.
+inline const Torch& torch() {
+  static const Torch found = [] {
+    const py::object module = py::module_::import("torch");
+    Torch names;
+    names.linear = py::getattr(module.attr("nn").attr("functional"), "linear").release();
+    names.empty_like = py::getattr(module, "empty_like").release();
+    names.float32 = py::getattr(module, "float32").release();
+    return names;
+  }();
+  return found;
+}
+
+// Null for None.
+inline char* memory(py::handle tensor) { return TensorView(tensor, "a buffer").data<char>(); }
+
+// DLPack does not show this.
+inline bool is_negated(py::handle tensor) { return METHOD(tensor, is_neg)().cast<bool>(); }
+
 class Tensors {
  public:
   TensorView strided(py::handle object, const char* name) const {
     return TensorView(object, name).on(device_ < 0 ? DeviceKind::kCpu : DeviceKind::kCuda, device_);
   }
 
-  // Contiguous memory of this shape, or null for None.
-  char* shaped(py::handle object, const char* name, Dtype dtype,
-               std::initializer_list<int64_t> shape, int alignment = 1) const {
-    return aligned(strided(object, name).of(dtype).shaped(shape), alignment);
-  }
-
-  // Contiguous memory for at least `elements`, or null for an optional None.
-  char* flat(py::handle object, const char* name, Dtype dtype, int64_t elements, int alignment,
-             bool optional = false) const {
-    const TensorView view = strided(object, name).of(dtype);
-    if (!view && optional) return nullptr;
-    if (view.required().elements() < elements) view.fail("is too small");
-    return aligned(view, alignment);
-  }
-
-  // For memory that only kernels read, counted in bytes. Python allocates it as uint8.
-  char* scratch(py::handle object, const char* name, int64_t bytes, bool optional = false) const {
-    return flat(object, name, kByte, bytes, kQuadBytes, optional || bytes == 0);
-  }
-
  private:
-  static char* aligned(const TensorView& view, int alignment) {
-    if (reinterpret_cast<uintptr_t>(view.contiguous().data()) % alignment)
-      view.fail("is misaligned");
-    return view.data<char>();
-  }
-
   int device_ = current_device();
 };
 

@@ -9,8 +9,12 @@ namespace pyopinion::cuda {
 // The weights of a call, each checked as it is used. One launch serves up to six layers.
 class Weights {
  public:
-  Weights(const py::tuple& call, const Kernels& kernels, Stream stream)
-      : call_(call), kernels_(kernels), stream_(stream), dtype_(dtype_of(kernels.format)) {
+  Weights(const Tensors& tensors, const CallView& call, const Kernels& kernels, Stream stream)
+      : tensors_(tensors),
+        call_(call),
+        kernels_(kernels),
+        stream_(stream),
+        dtype_(dtype_of(kernels.format)) {
     const int count = static_cast<int>(call_.weights.size()), directions = call_.directions;
     if (directions < 1 || directions > 2 || count == 0 || count % (per_scan() * directions)) {
       throw py::value_error("the weights make no whole layers");
@@ -21,18 +25,29 @@ class Weights {
     job_.format = kernels.format;
   }
 
-  // Packs w_hh for either pass or both. `joined` has for each layer None, or a matrix that gets the
-  // w_ih of both directions, so that one product serves both.
-  void pack(py::handle forward, py::handle backward, const py::list& joined) {
-    char* const packed[] = {
-        tensors_.scratch(forward, "packed", scans_ * kernels_.packed_bytes(false), true),
-        tensors_.scratch(backward, "packed", scans_ * kernels_.packed_bytes(true), true)};
+  int scans() const { return scans_; }
+  int index(int scan) const { return scan * per_scan(); }  // of its w_ih, which w_hh follows
+  int64_t inputs(int scan) const { return columns(scan, kInput); }
+  int64_t packed_bytes(bool backward) const { return scans_ * kernels_.packed_bytes(backward); }
+
+  bool is_read(int weight) const {
+    return !call_.projected || weight % per_scan() != kInput || weight >= index(call_.directions);
+  }
+
+  int64_t joined_bytes() const {
+    const int64_t all = inputs(0) + (scans_ / 2 - 1) * inputs(2);
+    return call_.directions == 2 ? 2 * kernels_.gate_units() * all * bytes_of(dtype_) : 0;
+  }
+
+  // Packs w_hh for each pass that is not null. With two directions, `joined` has for each layer
+  // None or a matrix that gets both their w_ih.
+  void pack(char* forward, char* backward, const py::list& joined) {
+    char* const packed[] = {forward, backward};
     const int64_t height = kernels_.gate_units();
     for (int scan = 0; scan < scans_; ++scan) {
-      const int64_t below = columns(scan, kInput);
+      const int64_t below = inputs(scan);
       const char* const w_ih = weight(call_.weights, scan, kInput);
-      if (char* const both = tensors_.shaped(joined[scan / call_.directions], "joined", dtype_,
-                                             {call_.directions * height, below})) {
+      if (char* const both = call_.directions == 2 ? memory(joined[scan / 2]) : nullptr) {
         add(Move::kCopy, w_ih, height, below, below, both + block_start(scan, below, 0));
       }
       const char* const w_hh = weight(call_.weights, scan, kRecurrent);
@@ -54,21 +69,18 @@ class Weights {
     flush();
   }
 
-  // Fills `gradients`, which follow the weights. So do `products`: each is None, or holds that
-  // matrix's gradient beside the other direction's. The biases' come from the scans' `bias_sums`.
-  void collect(const py::list& products, py::handle bias_sums, int64_t batch,
+  // Fills `gradients`, which follow the weights. So do `products`: each is null, or holds that
+  // matrix's gradient beside the other direction's. The biases' come from the scans' `sums`.
+  void collect(const std::vector<py::object>& products, const char* sums, int64_t batch,
                const py::list& gradients) {
     const int64_t height = kernels_.gate_units(), scan_bytes = batch * kernels_.bias_bytes();
-    const char* const sums =
-        tensors_.scratch(bias_sums, "bias_sums", call_.bias ? scans_ * scan_bytes : 0);
     for (int scan = 0; scan < scans_; ++scan) {
       for (const Place place : {kInput, kRecurrent}) {
         // A product with both directions' states has the gradients on its diagonal.
         const int64_t width = columns(scan, place), beside = place == kRecurrent ? width : 0;
         const int64_t pitch = width + (call_.directions - 1) * beside;
-        if (const char* const both = tensors_.shaped(products[scan * per_scan() + place], "product",
-                                                     dtype_, {call_.directions * height, pitch})) {
-          add(Move::kCopy, both + block_start(scan, pitch, beside), height, width, pitch,
+        if (const py::object& both = products[index(scan) + place]) {
+          add(Move::kCopy, memory(both) + block_start(scan, pitch, beside), height, width, pitch,
               weight(gradients, scan, place));
         }
       }
@@ -101,7 +113,7 @@ class Weights {
 
   char* weight(const py::list& all, int scan, Place place) const {
     constexpr const char* kNames[] = {"w_ih", "w_hh", "b_ih", "b_hh"};
-    const py::object tensor = all[scan * per_scan() + place];
+    const py::object tensor = all[index(scan) + place];
     const TensorView view = tensors_.strided(tensor, kNames[place]).required().of(dtype_);
     if (place >= kInputBias) return view.shaped({kernels_.gate_units()}).contiguous().data<char>();
     return view.shaped({kernels_.gate_units(), columns(scan, place)}).contiguous().data<char>();
@@ -133,14 +145,14 @@ class Weights {
     blocks_ = count_ = 0;
   }
 
-  const Tensors tensors_;
-  const CallView call_;
+  const Tensors& tensors_;
+  const CallView& call_;
   const Kernels& kernels_;
   const Stream stream_;
   const Dtype dtype_;
   int scans_, count_ = 0;
   int64_t blocks_ = 0;
-  MoveWeights job_{};
+  MoveWeights job_;
 };
 
 }  // namespace pyopinion::cuda

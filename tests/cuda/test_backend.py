@@ -1,6 +1,8 @@
 """What the CUDA back end promises around its kernels."""
 
+import math
 from collections import Counter
+from unittest import mock
 
 import pytest
 import torch
@@ -12,6 +14,7 @@ import pyopinion
 from pyopinion.nn.backends import autograd, reference
 from pyopinion.nn.backends import cuda as cuda_backend
 from pyopinion.nn.backends.cuda import passes
+from pyopinion.nn.backends.cuda.devices import native
 from pyopinion.nn.backends.cuda.layout import Layout
 from pyopinion.nn.backends.cuda.shapes import (
     CLUSTER,
@@ -176,14 +179,18 @@ def test_launches_of_the_papers_tagger(emulator):
 def test_short_calls_keep_no_copy_of_large_weights(emulator):
     layer = layer_for("lstm", "cpu", Format.FLOAT32, 160, bidirectional=False)
     with torch.no_grad():
-        assert not cuda_backend.forward(call_for(layer, [2], "dense"), True).context.weights
+        assert not cuda_backend.forward(call_for(layer, [2], "dense"), True).context.kept
 
 
-@pytest.mark.parametrize("cell", ["lstm", "gru"])
-def test_large_calls_multiply_each_direction_apart(target, cell, monkeypatch):
-    monkeypatch.setattr(passes, "_LAUNCH_WORTH", 0)
-    layer = layer_for(cell, target, Format.FLOAT32, 5, layers=2)
-    assert excess_errors(layer, call_for(layer, [3, 1, 2]), Format.FLOAT32) == {}
+def test_large_calls_multiply_each_direction_apart(emulator):
+    layer = layer_for("gru", "cpu", HALF, 128)
+    call = call_for(layer, [11] * 128, "dense")
+    with running(TENSOR_CORES, HALF):
+        assert excess_errors(layer, call, HALF) == {}
+        with torch.no_grad(), Work() as work:
+            output, _, _, saved, _ = cuda_backend.forward(call, True)
+            cuda_backend.backward(call, saved, output, None, None, Wanted(False, True, False))
+    assert work.names["mm"] == 2 + 2  # for w_ih in each pass, and for each w_hh
 
 
 def test_backward_keeps_the_kernels_that_forward_chose(target):
@@ -205,27 +212,28 @@ def test_offsets_past_32_bits(target, kind, tmp_path):
     layer = layer_for("tanh", target, HALF, hidden, bidirectional=False)
     terms = torch.randn(steps, hidden).to(target, torch.float16)
 
-    def untouched(name, rows, dtype):
-        if target == "cuda":
-            return torch.empty(rows, hidden, dtype=dtype, device=target)
-        sparse = torch.from_file(str(tmp_path / name), True, rows * hidden, dtype=dtype)
-        (tmp_path / name).unlink()
-        return sparse.view(rows, hidden)
+    new_empty = torch.Tensor.new_empty
+
+    def untouched(like, *shape, dtype=torch.float16):
+        if target == "cuda" or math.prod(shape) < far:
+            return new_empty(like, shape, dtype=dtype)
+        sparse = torch.from_file(str(tmp_path / "sparse"), True, math.prod(shape), dtype=dtype)
+        (tmp_path / "sparse").unlink()
+        return sparse.view(shape)
 
     def run(start):
-        x, h, previous = (untouched(name, start + steps, torch.float16) for name in "xhp")
-        saved = untouched("saved", start + steps, torch.float32)
-        x[start:] = terms
-        trip = passes._Pass(call_for(layer, [steps], "dense"), None)
-        starts = torch.tensor([start], device=target)
-        trip.layout = Layout(start + steps, 1, steps, 1, starts=starts)
-        forward, backward, none = trip.packed(False), trip.packed(True), [None] * 2
-        trip.pack(forward, backward)
-        trip.scanner(False, forward, none, none, saved).scan(0, x, h, previous)
-        trip.scanner(True, backward, none, none, saved).scan(0, h, x, None)
-        return [tensor[start:].clone() for tensor in (x, h, previous)]
+        rows, starts = start + steps, torch.tensor([start], device=target)
+        call = call_for(layer, [steps], "projected", with_state=False)
+        context = passes._context_of(call)._replace(layout=Layout(rows, 1, steps, 1, starts=starts))
+        call = call._replace(input=untouched(terms, rows, hidden))
+        call.input[start:] = terms
+        arguments = passes._arguments(call, context)
+        h, _, _, saved = native.forward(*arguments, True)
+        dx, *_ = native.backward(*arguments, saved, h, None, None, Wanted(True, False, False))
+        previous = saved.view(torch.float16)[-steps * hidden :]
+        return [tensor.clone() for tensor in (dx[start:], h[start:], previous)]
 
-    with running(kind, HALF):
+    with running(kind, HALF), mock.patch.object(torch.Tensor, "new_empty", untouched):
         assert_same(run(far), run(0), tolerance=0)
 
 
@@ -234,7 +242,7 @@ def test_offsets_past_32_bits(target, kind, tmp_path):
     [
         (lambda call: call._replace(h0=call.h0[:, :1]), "the initial h has the wrong shape"),
         (lambda call: call._replace(mask=call.h0.double()), "mask has the wrong dtype"),
-        (lambda call: call._replace(projected=True), "input is too small"),
+        (lambda call: call._replace(projected=True), "input has the wrong width"),
         (lambda call: call._replace(cell="lstm"), "w_ih has the wrong shape"),
         (lambda call: call._replace(weights=[call.weights[1]] * 8), "w_ih has the wrong shape"),
         (

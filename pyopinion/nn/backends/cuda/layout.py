@@ -24,9 +24,8 @@ class Layout(NamedTuple):
     has_padding: bool = False  # some rows belong to no sequence, and only the GPU knows which
 
     def longest_first(self) -> "Layout":
-        """Costs a sort on the GPU, if the lengths are there."""
-        if not self.has_padding or self.lengths is None:
-            return self
+        """For lengths on the GPU, at the cost of a sort there. The others are in that order."""
+        assert self.lengths is not None
         lengths, order = self.lengths.sort(descending=True, stable=True)
         return self._replace(lengths=lengths, starts=order, order=order)
 
