@@ -100,6 +100,16 @@ def test_labels(labels, names, targets):
     assert (corpus.labels.names, corpus.targets.tolist()) == (names, targets)
 
 
+def test_the_limit_counts_classes_and_not_their_spellings():
+    spellings = [form % value for value in range(1000) for form in ("%d", "%d.0")]
+    assert len(read([("text", label) for label in [*spellings, "N/A"]]).labels) == 1000
+
+
+def test_two_scales_are_not_merged():
+    with pytest.raises(InputError, match="'4/10' is on another scale than '4/5'"):
+        read([("a", "4/5"), ("b", "4/10")])
+
+
 def test_a_saved_models_names_stay_names():
     assert Labels(("10/10", "2/10")).values is None
 
