@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 import torch
-from pyopinion.loading import load
 from safetensors import safe_open
 from safetensors.torch import save_file
 
 from pyopinion.errors import InputError
 from pyopinion.io import model_file
 from pyopinion.io.model_file import ModelFile
+from pyopinion.model import load
 
 SAVED = ModelFile(
     "toy",
