@@ -102,8 +102,7 @@ def load(
 
     "auto" is the GPU where there is one, but the CPU for int8, which runs only there.
     """
-    if precision not in PRECISIONS:
-        raise InputError(f"the precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+    check_precision(precision)
     if precision == "int8":
         if device != "auto" and str(device).partition(":")[0] != "cpu":
             raise InputError(f"int8 runs only on the CPU: on {device}, use bfloat16")
@@ -112,6 +111,11 @@ def load(
     if saved.task not in TASKS:
         raise InputError(f"the file holds {saved.task!r}, not a {' or '.join(TASKS)} model", path)
     return _opened(saved, device, precision)
+
+
+def check_precision(precision: str) -> None:
+    if precision not in PRECISIONS:
+        raise InputError(f"the precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
 
 
 def _opened(saved: ModelFile, device: str | torch.device, precision: Precision) -> Model[Any]:

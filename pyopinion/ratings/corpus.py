@@ -1,10 +1,10 @@
-"""A labelled corpus in memory: four bytes a token, and no strings."""
+"""A labelled corpus in memory: four bytes a token, and strings only for a pretrained encoder."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,14 @@ from xxhash import xxh3_64_intdigest
 from pyopinion.errors import FilePath, InputError
 from pyopinion.io.tables import Source, is_frame
 from pyopinion.model import chunks
-from pyopinion.ratings.documents import Documents
+from pyopinion.ratings.documents import Documents, quoted
 from pyopinion.ratings.formats import Row, read_rows
 from pyopinion.ratings.labels import Labels, Spellings
+from pyopinion.text.encoder import Words
 from pyopinion.text.ragged import Integers
 from pyopinion.text.tokens import tokenize
 from pyopinion.text.vocabulary import Vocabulary
-from pyopinion.training.split import held_out
+from pyopinion.training.split import folds, held_out
 
 # A file, a folder, a data frame, or (text, label) pairs in which None and NaN mean missing.
 Reviews = Source | Iterable[tuple[str | None, str | float | None]]
@@ -34,6 +35,7 @@ class Corpus:
     usable: Integers
     labels: Labels
     targets: Integers  # [documents] indices into labels, -1 where missing
+    sentences: list[Words]  # of each document, if `read` was asked to `quote`
 
     @classmethod
     def read(
@@ -42,6 +44,7 @@ class Corpus:
         vocabulary: Vocabulary,
         *,
         grow: bool = False,
+        quote: bool = False,
         text: str | None = None,
         label: str | None = None,
         encoding: str | None = None,
@@ -51,8 +54,12 @@ class Corpus:
         spellings = Spellings(path)
         # Growing byte arrays in place halves the peak memory of joining a list of arrays.
         ids, lengths, counts, codes = (bytearray() for _ in range(4))
+        sentences: list[Words] = []
         for chunk in chunks(rows, lambda row: len(row.text)):
-            tokens = tokenize([row.text for row in chunk], vocabulary, grow=grow, lowercase=True)
+            texts = [row.text for row in chunk]
+            tokens = tokenize(texts, vocabulary, grow=grow, lowercase=True)
+            if quote:
+                sentences += quoted(texts, tokens)
             ids += tokens.ids.data
             lengths += tokens.sentence_lengths.data
             counts += tokens.sentence_counts.data
@@ -70,7 +77,17 @@ class Corpus:
             raise InputError(
                 f"none of the {len(documents):,} rows has both a text and a label", path
             )
-        return cls(path, documents, usable, labels, targets)
+        return cls(path, documents, usable, labels, targets, sentences)
+
+    def only_usable(self) -> Corpus:
+        """Of a quoted corpus."""
+        return replace(
+            self,
+            documents=self.documents.select(self.usable),
+            usable=np.arange(len(self.usable)),
+            targets=self.targets[self.usable],
+            sentences=[self.sentences[index] for index in self.usable],
+        )
 
     def check_overlap(self, known: Labels) -> None:
         """Refuse to score against labels of another kind altogether."""
@@ -90,12 +107,22 @@ class Corpus:
         return f"{len(self.usable):,} reviews in {len(self.labels)} classes{note}"
 
     def hold_out(self, seed: int) -> tuple[Integers, Integers]:
-        """Training and dev. Texts that differ only in letter case or spacing are copies."""
+        """Training and dev."""
+        everything = np.arange(len(self.usable))
+        held = held_out(self._contents(), everything, self.targets[self.usable], seed)
+        return self.usable[~held], self.usable[held]
+
+    def folds(self, seed: int) -> Integers:
+        """Each document's fold, or -1 if it is never held out."""
+        numbers = np.full(len(self.documents), -1)
+        numbers[self.usable] = folds(self._contents(), self.targets[self.usable], seed)
+        return numbers
+
+    def _contents(self) -> Integers:
+        """Texts that differ only in letter case or spacing are copies."""
         ids, bounds = self.documents.ids, self.documents.token_edges
         hashes = (xxh3_64_intdigest(ids[bounds[k] : bounds[k + 1]].data) >> 1 for k in self.usable)
-        contents = np.fromiter(hashes, np.int64)
-        held = held_out(contents, np.arange(len(contents)), self.targets[self.usable], seed)
-        return self.usable[~held], self.usable[held]
+        return np.fromiter(hashes, np.int64)
 
 
 def rows_of(

@@ -1,8 +1,10 @@
 """The demo's sample: 150 invented reviews, model-written and model-labelled."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from pyopinion.ratings.model import RatingClassifier
+from pyopinion.ratings.recipes import RECIPES
 from pyopinion.ratings.train import train
 from pyopinion.training.run import Run
 
@@ -16,4 +18,5 @@ EXAMPLES = [
 
 
 def train_demo(run: Run) -> RatingClassifier:
-    return train(SAMPLE, **vars(run))
+    recipe = replace(RECIPES["default"], folds_below=0)  # one network, not six: a demo is quick
+    return train(SAMPLE, recipe=recipe, **vars(run))

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pyopinion.text.encoder import Words
 from pyopinion.text.ragged import Integers, cuts, edges, ranges
+from pyopinion.text.tokens import Tokens
 
 PART_TOKENS = 100_000
 PASSAGE_TOKENS = 50_000  # the network reads no more at once, which bounds its memory
@@ -22,6 +25,7 @@ class Documents:
     ids: NDArray[np.int32]  # [tokens]
     sentence_lengths: Integers  # [sentences]
     sentence_counts: Integers  # [documents]
+    features: NDArray[np.float16] | None = None  # [sentences, width], from a pretrained encoder
 
     def __len__(self) -> int:
         return len(self.sentence_counts)
@@ -47,9 +51,10 @@ class Documents:
 
     def select(self, documents: Integers) -> Documents:
         counts = self.sentence_counts[documents]
-        lengths = self.sentence_lengths[ranges(self.count_edges[documents], counts)]
+        sentences = ranges(self.count_edges[documents], counts)
         tokens = ranges(self.token_edges[documents], self.token_counts[documents])
-        return Documents(self.ids[tokens], lengths, counts)
+        features = None if self.features is None else self.features[sentences]
+        return Documents(self.ids[tokens], self.sentence_lengths[sentences], counts, features)
 
     def sentences(self) -> Documents:
         """Each sentence as a document."""
@@ -66,7 +71,7 @@ class Documents:
         )
         firsts = np.searchsorted(self.sentence_edges, self.token_edges[owners] + offsets)
         counts = np.diff(firsts, append=len(self.sentence_lengths))
-        return Documents(self.ids, self.sentence_lengths, counts), pieces
+        return replace(self, sentence_counts=counts), pieces
 
     def parts(self, chosen: Integers | None = None) -> Iterator[tuple[Integers, Documents]]:
         """The chosen documents (default: all) in order, a bounded number of tokens at a time."""
@@ -76,3 +81,12 @@ class Documents:
             indices = chosen[first:last]
             whole = len(indices) == len(self) and bool((np.diff(indices) == 1).all())
             yield indices, self if whole else self.select(indices)
+
+
+def quoted(texts: list[str], tokens: Tokens) -> Iterator[Words]:
+    """Each text's sentences, as written."""
+    bounds = edges(tokens.sentence_lengths)
+    starts, ends = tokens.starts[bounds[:-1]].tolist(), tokens.ends[bounds[1:] - 1].tolist()
+    places = zip(starts, ends, strict=True)
+    for text, count in zip(texts, tokens.sentence_counts.tolist(), strict=True):
+        yield tuple(text[start:end] for start, end in islice(places, count))

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pyopinion.ratings.documents import Documents
+from pyopinion.ratings.scopes import Scopes, marked
 from pyopinion.text.ragged import Integers
 from pyopinion.training.devices import upload
 
@@ -46,23 +47,32 @@ def buckets_of(documents: Documents, bits: int) -> tuple[Integers, Integers]:
     return (keys & ((1 << bits) - 1)).astype(np.int64), np.searchsorted(keys, starts)
 
 
+def class_basis(classes: int, ordered: bool) -> Tensor:
+    """[classes - 1, classes]: cosines over the scale, slow ones first and, if `ordered`, largest.
+
+    As their coefficients, the weights of neighbouring ratings share their evidence.
+    """
+    waves = np.arange(1, classes)[:, None]
+    cosines = np.cos(np.pi * waves * (np.arange(classes) + 0.5) / classes)
+    basis = cosines * np.sqrt(2 / classes) / (waves**0.75 if ordered else 1)
+    return torch.tensor(basis, dtype=torch.float32)
+
+
 class NgramModel(torch.nn.Module):
     """Logistic regression on hashed unigrams and bigrams, each counted once a document.
 
-    For ordered classes the weights are the coefficients of cosines over the scale, slow ones
-    first and largest. Neighbouring ratings then share their evidence.
+    With `scopes` it takes marked documents, and a marked word also counts as its plain form.
     """
 
     importance: Tensor
     basis: Tensor
 
-    def __init__(self, bits: int, classes: int, ordered: bool) -> None:
+    def __init__(
+        self, bits: int, classes: int, ordered: bool, scopes: Scopes | None = None
+    ) -> None:
         super().__init__()
-        self.bits = bits
-        waves = np.arange(1, classes)[:, None]
-        cosines = np.cos(np.pi * waves * (np.arange(classes) + 0.5) / classes)
-        basis = cosines * np.sqrt(2 / classes) / (waves**0.75 if ordered else 1)
-        self.register_buffer("basis", torch.tensor(basis, dtype=torch.float32))
+        self.bits, self.scopes = bits, scopes
+        self.register_buffer("basis", class_basis(classes, ordered))
         self.register_buffer("importance", torch.zeros(1 << bits))
         self.weight = torch.nn.Parameter(torch.zeros(1 << bits, classes - 1))
 
@@ -71,7 +81,7 @@ class NgramModel(torch.nn.Module):
         classes = self.basis.shape[1]
         counts = np.zeros((1 << self.bits, classes), np.float32)
         for indices, part in documents.parts(chosen):
-            buckets, edges = buckets_of(part, self.bits)
+            buckets, edges = buckets_of(marked(part, self.scopes), self.bits)
             cells = buckets * classes + np.repeat(targets[indices], np.diff(edges))
             np.add.at(counts.reshape(-1), cells, np.float32(1))
         frequency = counts.sum(1)
@@ -86,10 +96,24 @@ class NgramModel(torch.nn.Module):
 
     def forward(self, documents: Documents) -> Tensor:
         """Logits [documents, classes], to be added to the classes' log shares."""
-        buckets, edges = (upload(a, self.weight.device) for a in buckets_of(documents, self.bits))
-        values = self.importance.index_select(0, buckets)
-        norms = torch.segment_reduce(values.square(), "sum", offsets=edges).sqrt().clamp(min=1e-12)
+        sums, squares = self._summed(*buckets_of(documents, self.bits))
+        if self.scopes:
+            places = np.flatnonzero(documents.ids >= self.scopes.size)
+            ids, factors = self.scopes.plain(documents.ids[places])
+            buckets = (_mixed(ids.view(np.uint32)) >> (32 - self.bits)).astype(np.int64)
+            more = self._summed(buckets, np.searchsorted(places, documents.token_edges), factors)
+            sums, squares = sums + more[0], squares + more[1]
+        return sums / squares.sqrt().clamp(min=1e-12)[:, None] @ self.basis
+
+    def _summed(
+        self, buckets: Integers, edges: Integers, factors: NDArray[np.float32] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """For each document, its buckets' weights by their values, and the values' squares."""
+        rows, bounds = (upload(array, self.weight.device) for array in (buckets, edges))
+        values = self.importance.index_select(0, rows)
+        if factors is not None:
+            values *= upload(factors, values.device)
         sums = functional.embedding_bag(
-            buckets, self.weight, edges[:-1], mode="sum", sparse=True, per_sample_weights=values
+            rows, self.weight, bounds[:-1], mode="sum", sparse=True, per_sample_weights=values
         )
-        return sums / norms[:, None] @ self.basis
+        return sums, torch.segment_reduce(values.square(), "sum", offsets=bounds)

@@ -1,6 +1,6 @@
 """The settings of a training run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pyopinion.training.optimiser import Length, Optimisation
 
@@ -20,6 +20,8 @@ class Recipe:
     dropout: float = 0.0
     word_dropout: float = 0.0
     ngrams: bool = False
+    scopes: bool = False  # of negation and "but", if the corpus is English
+    folds_below: int = 3000  # reviews; with fewer and no dev data, a run cross-validates
     length: Length = _LENGTH
 
 
@@ -31,6 +33,7 @@ RECIPES = {
         dropout=0.2,
         word_dropout=0.1,
         ngrams=True,
+        scopes=True,
     ),
     # The paper's rate is for one document a step, so a batch's loss is summed.
     "paper": Recipe(
@@ -40,4 +43,12 @@ RECIPES = {
         summed_loss=True,
         initial_range=0.01,
     ),
+}
+PRETRAINED_RECIPES = RECIPES | {
+    "default": replace(
+        RECIPES["default"],
+        optimisation=Optimisation(epochs=8, rate=0.001, anneal=0.6, clip=1.0),
+        dropout=0.5,
+        length=replace(_LENGTH, fewest_updates=120),
+    )
 }

@@ -9,7 +9,11 @@ from pyopinion.ratings.documents import Documents
 from pyopinion.ratings.encoders import pool
 from pyopinion.ratings.network import RatingNetwork
 from pyopinion.ratings.ngrams import NgramModel
+from pyopinion.ratings.pretrained import PretrainedNetwork
+from pyopinion.ratings.scopes import Scopes, marked
 from pyopinion.text.ragged import Integers
+
+Network = RatingNetwork | PretrainedNetwork
 
 _PRIOR_STRENGTH = 4.0  # keeps calibration sane on a dev set of a few documents
 
@@ -21,10 +25,12 @@ class Scorer(torch.nn.Module):
     bias: Tensor  # [classes]
     log_prior: Tensor  # [classes]
 
-    def __init__(self, network: RatingNetwork, ngrams: NgramModel | None) -> None:
+    def __init__(
+        self, network: Network, ngrams: NgramModel | None, scopes: Scopes | None = None
+    ) -> None:
         super().__init__()
         self.network = network
-        self.ngrams = ngrams
+        self.ngrams, self.scopes = ngrams, scopes
         members = 1 if ngrams is None else 2
         self.register_buffer("mixture", torch.full((members,), 1 / members))
         self.register_buffer("bias", torch.zeros(network.head.out_features))
@@ -32,6 +38,7 @@ class Scorer(torch.nn.Module):
 
     def evidence(self, documents: Documents, projected: tuple[Tensor, ...] | None = None) -> Tensor:
         """Each member's logits: [documents, classes, members]."""
+        documents = marked(documents, self.scopes)
         passages, pieces = documents.passages()
         logits = torch.cat([self.network(part, projected) for _, part in passages.parts()])
         members = [logits if passages is documents else pool(logits, torch.from_numpy(pieces))]

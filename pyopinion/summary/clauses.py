@@ -7,10 +7,12 @@ from numpy.typing import NDArray
 
 from pyopinion.errors import InputError
 from pyopinion.ratings import Documents, RatingClassifier
+from pyopinion.ratings.documents import quoted
 from pyopinion.summary import english
 from pyopinion.summary.aspects import Words
 from pyopinion.summary.types import Mention
 from pyopinion.text.ragged import edges
+from pyopinion.text.tokens import Tokens
 
 _NEUTRAL = 0.1  # of the largest possible effect
 _QUOTE_WORDS = 6, 18  # shorter says little, and longer is about other things too
@@ -51,7 +53,14 @@ def clause_mentions(
     lengths = np.bincount(clause_of[~divides], minlength=len(firsts))
     owners = np.searchsorted(documents.token_edges, firsts, side="right") - 1
     clauses = Documents(ids[~divides], lengths, np.bincount(owners, minlength=len(texts)))
-    polarity = model.leanings(clauses) @ class_polarities(model)
+    kept = Tokens(
+        clauses.ids,
+        tokens.starts[~divides],
+        tokens.ends[~divides],
+        lengths,
+        clauses.sentence_counts,
+    )
+    polarity = model.leanings(clauses, quoted(texts, kept)) @ class_polarities(model)
     signs = (np.sign(polarity) * (abs(polarity) >= _NEUTRAL)).astype(int).tolist()
 
     numbers: dict[str, int] = {}

@@ -79,6 +79,11 @@ class Encoder:
             raise InputError(f"the encoder {name!r} has changed since this model was trained on it")
         return encoder
 
+    @property
+    def dtype(self) -> torch.dtype:
+        dtype: torch.dtype = self._model.dtype
+        return dtype
+
     def settings(self) -> dict[str, Any]:
         """For a model file."""
         return {"name": self.name, "fingerprint": self.fingerprint()}
@@ -175,7 +180,7 @@ class Encoder:
 def _has_bfloat16(device: torch.device) -> bool:
     """Emulated, it would be slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return len(_cpu.products()["bfloat16"]) > 1  # the last is float32's
 
 

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from pyopinion.text.ragged import Integers, edges
 
+FOLDS = 5
 _MOST_HELD = 10_000
 _RUNS = 50
 _ENOUGH = 2 / 3  # of the wanted size; with less, documents are split after all
@@ -31,6 +32,22 @@ def held_out(
         if held.sum() >= _ENOUGH * size:
             break
     return held
+
+
+def folds(contents: Integers, labels: Integers, seed: int) -> Integers:
+    """Each example's fold, or -1 if it is never held out, as its label's only text.
+
+    Each label is dealt evenly, in runs of neighbours, and copies stay together.
+    """
+    _, firsts, group_of = np.unique(contents, return_index=True, return_inverse=True)
+    order, random = np.argsort(firsts), np.random.default_rng(seed)
+    numbers = np.full(len(firsts), -1)
+    for label in np.unique(labels):
+        own = order[labels[firsts[order]] == label]
+        if len(own) > 1:
+            turned = np.roll(own, random.integers(len(own)))
+            numbers[turned] = random.permutation(FOLDS)[np.arange(len(own)) * FOLDS // len(own)]
+    return numbers[group_of]
 
 
 def _runs(
