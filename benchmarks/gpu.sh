@@ -71,7 +71,8 @@ run() {
     tasks)
       "$python" benchmarks/cuda/span_sample.py >"$scratch/spans.jsonl" &&
         train_and_predict spans "$scratch/spans.jsonl" --hidden 16 &&
-        train_and_predict ratings pyopinion/ratings/sample.csv ;;
+        head -n 32 pyopinion/ratings/sample.csv >"$scratch/ratings.csv" &&
+        train_and_predict ratings "$scratch/ratings.csv" ;;
     # The table stays in the user's cache, where later stages find it; its copy is the one to ship.
     tune) limited "${pyopinion[@]}" tune --copy "$out/table.json" ;;
     bench) limited "${pyopinion[@]}" bench --quick --device cuda ;;

@@ -18,8 +18,8 @@ PYOPINION_DEVICE To bit_cast(const From& from) {
 
 PYOPINION_DEVICE float widen(Bfloat16 value) { return bit_cast<float>(uint32_t{value.bits} << 16); }
 
-// The smallest asynchronous copy is an aligned word, so anything narrower comes with its
-// neighbours.
+// The smallest asynchronous copy is an aligned word, so anything narrower is fetched with its
+// neighbours, and then picked out of the slot.
 template <int kBytes>
 struct Fetched {
   static constexpr int kSlotBytes = kBytes < 4 ? 4 : kBytes;

@@ -9,8 +9,8 @@ namespace pyopinion::cuda {
 
 // A warp's queue of coming steps' inputs, in shared memory. A step is shorter than a trip to device
 // memory, so several are in flight, and none of them holds a register. Each thread fetches its own
-// values. Lanes kLanes apart have the same sequences, whose rows and resets the first of them
-// brings.
+// values. Lanes kLanes apart have the same sequences, and the first of them brings those
+// sequences' rows and resets for the rest.
 template <class Pass, class Elements, int kOwned, int kLanes, int kMostWarps>
 class InputQueue {
   using Own = Units<Pass, Elements>;
@@ -108,8 +108,8 @@ class Walk {
   using Queue = InputQueue<Pass, Elements, kOwned, kLanes, kMostWarps>;
   // Backward's cell comes before its product, so it reads a step earlier to hide the wait.
   static constexpr int kLead = Pass::kBackward;
-  // So that no request waits for the table of offsets. Threads of several sequences lack the
-  // registers.
+  // The table of offsets is read a step early, so that no request waits for it. A thread with
+  // several sequences lacks the registers for that.
   static constexpr bool kReadsAhead = kOwned == 1;
 
  public:

@@ -91,8 +91,7 @@ int prepare(const void* kernel, const Grid& grid) {
   }
   if (!grid.cluster) return multiprocessors();
 
-  // Larger clusters than the portable size are the card's to refuse, as is any on a small
-  // partition.
+  // A card may refuse clusters past the portable size, and a small partition of one any at all.
   if (grid.cluster > kPortableCluster &&
       cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1)) {
     return 0;

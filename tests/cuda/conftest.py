@@ -2,6 +2,7 @@ import pytest
 import torch
 from cuda_host import emulating
 
+from pyopinion.nn.backends.cuda import tables
 from pyopinion.nn.backends.cuda.plan import NoSuchKernel
 
 
@@ -9,6 +10,13 @@ from pyopinion.nn.backends.cuda.plan import NoSuchKernel
 def _seeded():
     """benchmarks/gpu.sh runs this folder without the conftest.py above it."""
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _no_tables(monkeypatch, tmp_path):
+    """So that plans are the estimates, whatever has been measured on this card."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(tables, "SHIPPED", tmp_path / "shipped")
 
 
 @pytest.fixture

@@ -25,6 +25,11 @@ from pyopinion.nn.backends.cuda.shapes import (
 )
 
 HERE = Path(__file__).parent
+# What is left out is slow there, and makes the same accesses as a case that stays.
+SANITIZED = (
+    "not gpu and not large_calls and not (test_resets and not lstm) "
+    "and not (cluster and (random or BFLOAT16 or relu or gated))"
+)
 
 
 def outcome_of(fault, sanitize=False):
@@ -122,7 +127,7 @@ def test_a_write_past_a_tensor_is_caught_by_address_sanitizer():
 
 
 def test_kernels_under_address_and_undefined_behaviour_sanitizers():
-    command = [sys.executable, "-m", "pytest", "-qx", "--capture=sys", "-k", "not gpu"]
+    command = [sys.executable, "-m", "pytest", "-qx", "--capture=sys", "-k", SANITIZED]
     tests = [HERE / "test_kernels.py", HERE / "test_backend.py"]
     environment = {**sanitizer_environment(), TREE_VARIABLE: str(build_harness(sanitize=True))}
     assert " passed" in run([*command, *tests], **environment)

@@ -30,9 +30,7 @@ HALF = Format.FLOAT16
 
 
 @pytest.fixture(autouse=True)
-def _own_tables(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(tables, "SHIPPED", tmp_path / "shipped")
+def _small_survey():
     with timing_little():  # which also restores the survey
         yield
 
