@@ -8,12 +8,10 @@ import argparse
 import json
 import random
 import statistics
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import torch
-from memory import memory_meter, peak_bytes
 from runtimes import runtime_peers
 
 from pyopinion.diagnostics.cases import CASES, Case, fresh_cases, make_problem
@@ -23,9 +21,7 @@ from pyopinion.diagnostics.report import format_race
 from pyopinion.nn.extension import native
 
 
-def measure_case(
-    case: Case, peak: float, meter: ProcessPoolExecutor, args: argparse.Namespace
-) -> list[dict[str, Any]]:
+def measure_case(case: Case, peak: float, args: argparse.Namespace) -> list[dict[str, Any]]:
     problem = make_problem(case)
     in_torch = torch_peers(problem)
     rows = []
@@ -36,10 +32,6 @@ def measure_case(
             (entry.name for entry in in_torch if entry.name in result.seconds),
             key=result.seconds.get,
         )
-        memory = [
-            meter.submit(peak_bytes, case, name, training, args.threads).result()
-            for name in (OURS, best_torch)
-        ]
         flops = case.operations(training) / result.seconds[OURS]
         rows.append(
             {
@@ -52,12 +44,9 @@ def measure_case(
                 "speedup_over_torch": result.seconds[best_torch] / result.seconds[OURS],
                 "gflops": flops / 1e9,
                 "share_of_peak": flops / peak,
-                "peak_bytes": memory[0],
-                "torch_peak_bytes": memory[1],
             }
         )
-        megabytes = f"{memory[0] / 1e6:.1f} MB to torch's {memory[1] / 1e6:.1f}"
-        print(f"{format_race(result):104}{flops / peak:4.0%} of peak, {megabytes}", flush=True)
+        print(f"{format_race(result):104}{flops / peak:4.0%} of peak", flush=True)
     return rows
 
 
@@ -72,8 +61,6 @@ def summarise(rows: list[dict[str, Any]]) -> None:
                 f"  worst against {peer}: "
                 + "; ".join(f"{row['case']} {row[key]:.2f}x" for row in worst)
             )
-        heavier = [row["case"] for row in chosen if row["peak_bytes"] > row["torch_peak_bytes"]]
-        print(f"  more memory than torch: {'; '.join(heavier) or 'none'}")
 
 
 def main() -> None:
@@ -104,8 +91,7 @@ def main() -> None:
         run["seed"] = args.seed
     print(run)
     cases = fresh_cases(args.fresh, args.seed) if args.fresh else CASES
-    with memory_meter() as meter:
-        rows = [row for case in cases for row in measure_case(case, peak, meter, args)]
+    rows = [row for case in cases for row in measure_case(case, peak, args)]
     summarise(rows)
     if args.json:
         args.json.write_text(json.dumps({**run, "rows": rows}, indent=1) + "\n")

@@ -58,6 +58,9 @@ void run_forward(const Stack<T>& stack, T* output, ForwardBuffers<T> buffers) {
     std::fill_n(buffers.saved, kSavedHeader, count);
     buffers.saved += kSavedHeader;
   }
+  // A stream's call should begin with the weights that the last one left in the cache.
+  thread_local bool backwards = false;
+  buffers.backwards = backwards = !backwards;
   buffers.output = stack.layout->by_token(output, stack.output_width(), stack.scratch);
 
   const auto parts = cut_into_parts(stack, count);

@@ -150,7 +150,7 @@ class Forward {
 
     const bool one_scans = plan_.sharing == Sharing::kProjection;
     const Team steppers = one_scans ? Team{} : team, helpers = one_scans ? team : Team{};
-    const bool steps = helpers.rank == 0;
+    const bool backwards = buffers_.backwards, steps = helpers.rank == 0;
     const Range units = work.state.units(steppers);
     const Columns x_columns = columns_for(team, w_ih), r_columns = columns_for(steppers, w_hh);
 
@@ -162,7 +162,8 @@ class Forward {
         work.starts[row] =
             stack_.state_offset(layer * stack_.directions + direction, tile.ranks.first + row);
       }
-      w_hh.multiply(r_columns, rows, {buffers_.initial[0], 1, work.starts}, work.r, Write::kPadded);
+      w_hh.multiply(r_columns, rows, {buffers_.initial[0], 1, work.starts}, work.r, Write::kPadded,
+                    backwards);
     };
 
     if (steps) begin(units, tile, layer, direction, work.state);
@@ -176,11 +177,13 @@ class Forward {
       }
       const Rows<const T> chunk{input.data, 1, work.index};
       Rows<const T> x = chunk.from(0, direction * stack_.gate_width());
+      const bool starts = first == 0 && steps;
+      if (starts && backwards) multiply_initial();
       if (stack_.projects(layer)) {
-        w_ih.multiply(x_columns, tokens, chunk, work.x, Write::kPadded);
+        w_ih.multiply(x_columns, tokens, chunk, work.x, Write::kPadded, backwards);
         x = work.x;
       }
-      if (first == 0 && steps) multiply_initial();
+      if (starts && !backwards) multiply_initial();
       helpers.wait();
 
       for (int64_t step = first; step < end && steps; ++step) {
@@ -190,7 +193,7 @@ class Forward {
         if (step > 0) {
           steppers.wait();
           w_hh.multiply(r_columns, rows, work.state.plane(kVisiblePlane + turn), work.r,
-                        Write::kPadded, turn);
+                        Write::kPadded, turn != backwards);
         }
         step_kernel({work.state.step(units, rows), x, work.r, biases.b_ih, biases.b_hh,
                      output.from(token), output_copy.from(token), saved.from(token),

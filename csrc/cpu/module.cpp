@@ -202,7 +202,6 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("plan", plan, "call"_a, "threads"_a, "frozen"_a = nullptr);
   module.attr("SAVED_HEADER") = kSavedHeader;
   module.def("burn", burn);
-  module.def("cell_kind", [](py::handle name) { return int(pyopinion::cell_named(name)); });
   module.def("saved_values", [](py::handle name, bool masked) {
     return shape_of(pyopinion::cell_named(name), masked).saved;
   });

@@ -102,10 +102,11 @@ struct Stack : Layers<T> {
 
 template <class T>
 struct ForwardBuffers {
-  const T* initial[2];  // h0 and c0, optional
-  T* final[2];          // h_n, and the LSTM's c_n
-  T* saved;             // [kSavedHeader + L * saved_per_layer], optional
-  Rows<T> output = {};  // by token; set by run_forward
+  const T* initial[2];     // h0 and c0, optional
+  T* final[2];             // h_n, and the LSTM's c_n
+  T* saved;                // [kSavedHeader + L * saved_per_layer], optional
+  Rows<T> output = {};     // by token; set by run_forward
+  bool backwards = false;  // likewise: the order of reading weights, which changes no result
 };
 
 template <class T>

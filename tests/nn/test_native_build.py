@@ -16,9 +16,13 @@ HERE = Path(__file__).parent
 
 @pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's sanitiser runtime")
 def test_under_address_and_undefined_behaviour_sanitizers():
-    tests = [HERE / "test_parity.py", HERE / "test_inputs.py"]
+    tests = [
+        HERE / f"test_{name}.py" for name in ("parity", "inputs", "products", "frozen", "steps")
+    ]
     tree = build("sanitized", ["_cpu"], SANITIZE=True, CUDA=False)
-    assert " passed" in run_sanitized_tests(tree, *tests, "-k", "not cuda")
+    assert " passed" in run_sanitized_tests(
+        tree, *tests, "-k", "not (cuda or arm or tracers or compiles)"
+    )
 
 
 def python(code, folder=None, **environment):

@@ -49,13 +49,6 @@ needs_bfloat16 = pytest.mark.skipif(
 )
 
 
-@pytest.fixture
-def set_threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
-
 def wider_than(product):
     with instruction_set(product[0]):
         return native.products()["bfloat16"][0]
@@ -91,7 +84,7 @@ def assert_scan(product, layer, steps, batch):
 @every_product
 @pytest.mark.parametrize(
     ("rows", "features", "hidden"),
-    [(1, 1, 1), (2, 3, 17), (7, 33, 64), (13, 64, 95), (150, 130, 50), (5, 2100, 40)],
+    [(1, 1, 1), (2, 3, 17), (7, 33, 64), (8, 64, 95), (150, 130, 50), (5, 2100, 40)],
 )
 def test_a_product_is_exact(product, rows, features, hidden):
     layer = float_layer("relu", features, hidden)

@@ -8,6 +8,17 @@ using Floats = Vector<float>;
 using Integers = Vector<int32_t>;
 constexpr int kWidth = kLanes<float>;
 
+// a * b + c with one rounding, however the compiler optimises.
+PYOPINION_INLINE Floats fused(Floats a, Floats b, Floats c) {
+#if defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif defined(__AVX2__)
+  return _mm256_fmadd_ps(a, b, c);
+#else
+  return vfmaq_f32(c, a, b);
+#endif
+}
+
 // In the vector's first bytes. On x86, GCC would convert the lanes one by one.
 PYOPINION_INLINE auto low_bytes(Integers words) {
 #if defined(__AVX512F__)
@@ -100,7 +111,8 @@ void round_rows(Rows<const float> source, int64_t rows, int64_t depth, Rows<floa
       const float* const coming = source[least(row + kRows, rows - 1)];
       char* const target = reinterpret_cast<char*>(words[row]);
       for_each_vector<float>(0, depth, [&](int64_t k, auto lanes) PYOPINION_INLINE_LAMBDA {
-        const Integers levels = (Integers)(lanes.get(values + k) * inverse_step + offset);
+        const Integers levels =
+            (Integers)fused(lanes.get(values + k), inverse_step - Floats{}, offset - Floats{});
         __builtin_prefetch(coming + k);
         const auto bytes = low_bytes(levels);
         __builtin_memcpy(target + k, &bytes, kWidth);

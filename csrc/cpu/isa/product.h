@@ -132,6 +132,21 @@ void multiply(const PanelProduct<T>& product) {
   if constexpr (Vectors > 1) {
     if (product.columns <= (Vectors - 1) * kLanes<T>) return multiply<Format, Vectors - 1>(product);
   }
+  // Two blocks of four rows would need the weights faster than L3 gives them, and then not at
+  // all. One block of eight, on each half of the panel in turn, asks evenly.
+  if constexpr (Vectors == 4) {
+    if (product.rows == 7 || product.rows == 8) {
+      constexpr int kHalf = 2 * kLanes<T>;
+      PanelProduct<T> half = product;
+      half.columns = kHalf;
+      multiply<Format, 2>(half);
+      half.columns = product.columns - kHalf;
+      half.b += kHalf;
+      half.c = half.c.from(0, kHalf);
+      if (half.scales.rows) half.scales.column_steps += kHalf, half.scales.column_sums += kHalf;
+      return multiply<Format, 2>(half);
+    }
+  }
   multiply_rows<Format, Vectors>(product, std::make_integer_sequence<int, block_rows(Vectors)>{});
 }
 

@@ -14,7 +14,11 @@
 
 #include "csrc/cells.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#define PYOPINION_UNROLL  // a check on every unrolled access takes minutes to compile
+#else
 #define PYOPINION_UNROLL _Pragma("GCC unroll 16")
+#endif
 #define PYOPINION_QUOTE(name) #name
 #define PYOPINION_NAME_OF(macro) PYOPINION_QUOTE(macro)
 
