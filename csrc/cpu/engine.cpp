@@ -58,9 +58,11 @@ void run_forward(const Stack<T>& stack, T* output, ForwardBuffers<T> buffers) {
     std::fill_n(buffers.saved, kSavedHeader, count);
     buffers.saved += kSavedHeader;
   }
-  // A stream's call should begin with the weights that the last one left in the cache.
+  // A stream's call should begin with the weights that the last one left in L2, unless all are.
   thread_local bool backwards = false;
-  buffers.backwards = backwards = !backwards;
+  if (stack.layout->steps() == 1 &&
+      LayerCost(stack, stack.widest_input()).all_bytes > cost::kResidentBytes * threads)
+    buffers.backwards = backwards = !backwards;
   buffers.output = stack.layout->by_token(output, stack.output_width(), stack.scratch);
 
   const auto parts = cut_into_parts(stack, count);

@@ -60,6 +60,7 @@ constexpr double kPartSetup = 5000;
 constexpr double kWorthAThread = 60000;  // half of it must repay the waking
 constexpr double kAwaitedLine = 150;     // a cache line that one core writes and another waits for
 constexpr double kCrossingLine = 80;     // the same, read a layer later
+constexpr double kResidentBytes = 768 << 10;  // of weights that stay in L2
 // The rest are chosen, not fitted.
 constexpr double kPartRows = 32;        // tokens' worth: a part packs weights and adds gradients
 constexpr int64_t kTileSequences = 96;  // 16 blocks of the product; more would only leave L2
@@ -70,7 +71,7 @@ constexpr double kBarrierMargin = 1.03, kPartsMargin = 1.03;
 // The time of a pass over weights, in rows. With few rows it waits for the weights to arrive from
 // L2, L3 or memory; with more, a part of that wait still shows beyond L2.
 inline double pass_rows(double rows, double weight_bytes) {
-  if (weight_bytes <= (768 << 10)) return std::max(rows, 2.0);
+  if (weight_bytes <= kResidentBytes) return std::max(rows, 2.0);
   const double least = weight_bytes <= (10 << 20) ? 3.5 : 8;
   return std::max(rows, least) + least / 4;
 }
