@@ -165,7 +165,8 @@ struct Units {
     PYOPINION_DEVICE void add(bool wanted, const Outputs& outputs) {
 #pragma unroll
       for (int part = 0; part < kParts; ++part) {
-        const Values& term = (part < kGates ? outputs.output : outputs.recurrent)[part % kGates];
+        const int gate = part % kGates;
+        const Values term = part < kGates ? outputs.output[gate] : outputs.recurrent[gate];
 #pragma unroll
         for (int unit = 0; unit < Elements::kUnits; ++unit) {
           if (wanted) parts[part][unit] += term[unit];

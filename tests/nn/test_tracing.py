@@ -120,7 +120,8 @@ def test_export_with_dynamic_shapes_runs_and_trains(device, cell, options):
 @every_cell
 @pytest.mark.parametrize("packed", [False, True])
 def test_opcheck(device, cell, packed):
-    layer = make_layer(cell, device, layers=1, recurrent_dropout=0.3)
+    # It compares `saved` too, where CUDA leaves the rest of a block of 16 units unwritten.
+    layer = make_layer(cell, device, hidden=16, layers=1, recurrent_dropout=0.3)
     input = pack(make_input(layer)) if packed else make_input(layer)
     call = layer.with_mask(
         layer.describe_call(input, make_state(layer, 4), None if packed else LENGTHS)
