@@ -20,7 +20,7 @@ class Recipe:
     dropout: float = 0.0
     word_dropout: float = 0.0
     ngrams: bool = False
-    scopes: bool = False  # of negation and "but", if the corpus is English
+    scopes_below: int = 0  # training tokens; with fewer, in English, negation and "but" are marked
     folds_below: int = 3000  # reviews; with fewer and no dev data, a run cross-validates
     length: Length = _LENGTH
 
@@ -33,7 +33,7 @@ RECIPES = {
         dropout=0.2,
         word_dropout=0.1,
         ngrams=True,
-        scopes=True,
+        scopes_below=2_000_000,  # at 1.3 million they cost no dev accuracy; on IMDB, a point
     ),
     # The paper's rate is for one document a step, so a batch's loss is summed.
     "paper": Recipe(

@@ -110,7 +110,8 @@ def _job(
     for corpus in corpora:
         words.renumber(corpus.documents, new_ids)
     counts = words.count_words(training.documents, training.chosen, len(vocabulary))
-    scopes = Scopes(vocabulary) if recipe.scopes and is_english(vocabulary, counts) else None
+    marks = counts.sum() < recipe.scopes_below and is_english(vocabulary, counts)
+    scopes = Scopes(vocabulary) if marks else None
 
     def extended(table: torch.Tensor) -> torch.Tensor:
         return scopes.extended(table) if scopes else table

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,7 @@ import pyopinion
 from pyopinion.ratings import Documents, train
 from pyopinion.ratings.corpus import Corpus
 from pyopinion.ratings.job import NetworkJob
+from pyopinion.ratings.recipes import RECIPES
 from pyopinion.ratings.scopes import Scopes
 from pyopinion.text.tokens import tokenize
 from pyopinion.text.vocabulary import Vocabulary
@@ -91,3 +94,10 @@ def test_negation_and_but_turn_words_that_training_never_saw_so(tmp_path):
 
 def test_other_languages_get_no_english_scopes(quick):
     assert quick([("bom no geral", 2), ("mau no geral", 1)]).scorer.scopes is None
+
+
+def test_a_large_corpus_gets_no_scopes(quick):
+    reviews = [("not bad", 2), ("not good", 1)]
+    for limit in (4, 5):
+        model = quick(reviews, recipe=replace(RECIPES["default"], scopes_below=limit))
+        assert (model.scorer.scopes is None) == (limit == 4)
