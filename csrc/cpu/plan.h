@@ -56,14 +56,14 @@ constexpr double kCellPerGate = 36;   // for a vector of units
 constexpr double kStep = 1000;        // the calls and latencies of a step, whatever its size
 constexpr double kSharedStep = 4500;  // a barrier
 constexpr double kWakingThreads = 30000;
-constexpr double kPartSetup = 5000;
-constexpr double kWorthAThread = 60000;  // half of it must repay the waking
-constexpr double kAwaitedLine = 150;     // a cache line that one core writes and another waits for
-constexpr double kCrossingLine = 80;     // the same, read a layer later
+constexpr double kAwaitedLine = 150;  // a cache line that one core writes and another waits for
 constexpr double kResidentBytes = 768 << 10;  // of weights that stay in L2
 // The rest are chosen, not fitted.
-constexpr double kPartRows = 32;        // tokens' worth: a part packs weights and adds gradients
-constexpr int64_t kTileSequences = 96;  // 16 blocks of the product; more would only leave L2
+constexpr double kPartSetup = 5000;
+constexpr double kWorthAThread = 60000;  // half of it must repay the waking
+constexpr double kCrossingLine = 80;     // a line that another core reads a layer later
+constexpr double kPartRows = 32;         // tokens' worth: a part packs weights and adds gradients
+constexpr int64_t kTileSequences = 96;   // 16 blocks of the product; more would only leave L2
 // A plan that waits at barriers suffers most from a busy machine, and parts cost memory, so neither
 // may win a near tie.
 constexpr double kBarrierMargin = 1.03, kPartsMargin = 1.03;

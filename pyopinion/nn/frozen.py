@@ -75,7 +75,7 @@ def _copy_of(model: Model) -> Model:
 
 
 def _pack_again(module: Any, _: object) -> None:
-    if module.frozen_weights is not None:
+    if getattr(module, "frozen_weights", None) is not None:  # the hook outlasts `restore`
         module.frozen_weights = FrozenWeights(module.frozen_weights.precision)
 
 

@@ -216,6 +216,7 @@ def test_loading_weights_packs_them_anew_and_restore_thaws():
     assert_equal(frozen(input), freeze(other, "int8")(input))
     assert_stands_in(freeze(frozen), other, "float32", input)
     assert_stands_in(pyopinion.restore(frozen), other, "float32", input)
+    frozen.load_state_dict(other.state_dict())
 
 
 @every_precision
