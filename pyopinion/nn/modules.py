@@ -51,8 +51,9 @@ class FusedLayer(torch.nn.RNNBase):
     def _at_once(self, input: Input, hx: Hidden | None) -> tuple[Any, Any] | None:
         if self.frozen_weights is not None:
             return self.frozen_weights.run_dense(input, hx, False, self.batch_first)  # type: ignore[no-any-return]
-        drops = self.training and (self.dropout or getattr(self, "recurrent_dropout", 0))
-        if torch.is_grad_enabled() or drops or self.proj_size:
+        if torch.is_grad_enabled() or self.proj_size:
+            return None
+        if self.training and (self.dropout or getattr(self, "recurrent_dropout", 0)):
             return None
         directions = 2 if self.bidirectional else 1
         layer = (forms.cell_of(self), self._current_weights(), directions, bool(self.bias))

@@ -43,10 +43,7 @@ def choose(call: Call, sizes: Sizes) -> Route:
         check_counts(call)
     if autocast and dtype != torch.float64:
         dtype = torch.get_autocast_dtype(device)
-    working = fused.working_dtype(device, dtype)
-    if device == "cpu" and (call.w_hr or call.weights[0].dtype != working):
-        working = torch.promote_types(working, torch.float32)  # its kernels round for themselves
-    input = call.input.to(working)
+    input = call.input.to(fused.working_dtype(call, dtype))
     call = call._replace(input=input, bfloat16=dtype == torch.bfloat16)
 
     if onnx.objection(call) is None:

@@ -25,7 +25,8 @@ class Kernels(Protocol):
 
     CHECKS_ITSELF: bool  # its binding refuses every bad call, so Python need not look first
 
-    def working_dtype(self, dtype: torch.dtype) -> torch.dtype: ...
+    def working_dtype(self, call: Call, dtype: torch.dtype) -> torch.dtype:
+        """What to cast the call to, for results in `dtype`."""
 
     def unusable(self, device: torch.device) -> str | None:
         """The cause and the cure, if the kernels cannot run there."""

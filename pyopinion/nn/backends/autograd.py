@@ -17,10 +17,14 @@ Optionals = Sequence[Tensor | None]
 KERNELS: dict[str, Kernels] = {"cpu": cpu, "cuda": cuda}
 
 
+def kernels_of(call: Call) -> Kernels:
+    return KERNELS["cpu" if call.input.is_cpu else "cuda"]  # several times as quick as device.type
+
+
 def run(call: Call) -> Outputs:
     """`call` must be valid already, unless its kernels check it."""
     if not call.needs_gradient():
-        return outputs_of(call, KERNELS[call.input.device.type].forward(call, False))
+        return outputs_of(call, kernels_of(call).forward(call, False))
     call = with_own_marks(call, Tensor.clone)
     outputs: Outputs = _Direct.apply(call, *loops.join_call(call), *call.differentiable())  # type: ignore[no-untyped-call, unused-ignore]
     return outputs
@@ -67,7 +71,7 @@ def gradients(
 def backward(
     call: Call, saved: Tensor, d_results: Optionals, wanted: Wanted, context: Any = None
 ) -> list[Tensor | None]:
-    kernels = KERNELS[call.input.device.type]
+    kernels = kernels_of(call)
     if not saved.shape[0]:
         saved = cast(Tensor, kernels.forward(call, True).saved)
     d_output, d_h_n, d_c_n = d_results
@@ -97,7 +101,7 @@ class _Direct(torch.autograd.Function):
     def forward(
         ctx: Any, call: Call, loop: loops.Loop | None, token: Tensor | None, *_: Tensor | None
     ) -> Any:
-        results = KERNELS[call.input.device.type].forward(call, True)
+        results = kernels_of(call).forward(call, True)
         remember(ctx, call, results.saved)
         ctx.loop, ctx.kernel = loop, partial(backward, context=results.context)
         if loop is not None and token is not None:

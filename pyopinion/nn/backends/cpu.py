@@ -90,7 +90,7 @@ def forward(call: Call, save: bool, frozen: native.Frozen | None = None) -> Resu
             tokens = min(tokens, abs(int(call.lengths.sum())))  # bad lengths are refused below
         saved = new(
             _saved_size(call, tokens, call.batch()),
-            dtype=torch.promote_types(output.dtype, torch.float32),
+            dtype=torch.float64 if output.dtype == torch.float64 else torch.float32,
         )
     results = Results(output, h_n, c_n, saved)
     native.forward(call, torch.get_num_threads(), results, frozen)
@@ -113,10 +113,12 @@ def backward(
     d_input = call.input.new_empty(*call.input.shape) if wanted.input else None
     d_h0 = torch.empty_like(call.h0) if wanted.state and call.h0 is not None else None
     d_c0 = torch.empty_like(call.c0) if wanted.state and call.c0 is not None else None
-    d_weights = [
-        torch.empty_like(weight) if wanted.weights and call.reads_weight(index) else None
-        for index, weight in enumerate(call.weights)
-    ]
+    d_weights: list[Tensor | None] = [None] * len(call.weights)
+    if wanted.weights and not call.projected:
+        d_weights[:] = map(torch.empty_like, call.weights)
+    elif wanted.weights:
+        for index in filter(call.reads_weight, range(len(d_weights))):
+            d_weights[index] = torch.empty_like(call.weights[index])
     gradients = Gradients(d_input, d_weights, d_h0, d_c0)
     native.backward(
         call,
@@ -130,8 +132,12 @@ def backward(
     return gradients
 
 
-def working_dtype(dtype: torch.dtype) -> torch.dtype:
-    return torch.float32 if dtype == torch.float16 else dtype
+def working_dtype(call: Call, dtype: torch.dtype) -> torch.dtype:
+    """The kernels read bfloat16 tensors, but round float32 ones for themselves."""
+    if dtype.itemsize != 2:
+        return dtype
+    as_given = not call.w_hr and getattr(call.weights[0], "dtype", None) == dtype
+    return dtype if as_given and dtype == torch.bfloat16 else torch.float32
 
 
 def unusable(device: torch.device) -> str | None:

@@ -21,8 +21,9 @@ _warned: set[str] = set()
 run_directly = autograd.run
 
 
-def working_dtype(device: str, dtype: torch.dtype) -> torch.dtype:
-    return KERNELS[device].working_dtype(dtype) if device in KERNELS else dtype
+def working_dtype(call: Call, dtype: torch.dtype) -> torch.dtype:
+    kernels = KERNELS.get(call.input.device.type)
+    return dtype if kernels is None else kernels.working_dtype(call, dtype)
 
 
 def takes_unchecked(call: Call) -> bool:
@@ -33,7 +34,7 @@ def takes_unchecked(call: Call) -> bool:
     kernels = KERNELS.get(device.type)
     if kernels is None or not kernels.CHECKS_ITSELF or dtype not in DTYPES:
         return False
-    return kernels.working_dtype(dtype) == dtype and not (
+    return kernels.working_dtype(call, dtype) == dtype and not (
         kernels.unusable(device) or kernels.prefers_torch(call)
     )
 

@@ -5,6 +5,7 @@ import torch
 from pyopinion.nn.backends.cuda.devices import unusable
 from pyopinion.nn.backends.cuda.passes import backward, forward, saved_size
 from pyopinion.nn.backends.cuda.plan import describe, prefers_torch
+from pyopinion.nn.call import Call
 
 __all__ = [
     "CHECKS_ITSELF",
@@ -20,5 +21,5 @@ __all__ = [
 CHECKS_ITSELF = True
 
 
-def working_dtype(dtype: torch.dtype) -> torch.dtype:
+def working_dtype(call: Call, dtype: torch.dtype) -> torch.dtype:
     return dtype
