@@ -71,7 +71,8 @@ def restore(model: Model) -> Model:
             continue
         if isinstance(module, modules.Recurrent) and module.recurrent_dropout:
             warnings.warn("torch's layers ignore recurrent_dropout when training", stacklevel=2)
-        vars(module).pop("frozen_weights", None)
+        if vars(module).pop("frozen_weights", None) is not None:
+            vars(module).pop("frozen_hook").remove()
         _swap(module, original_of(own))
     return model
 

@@ -39,7 +39,7 @@ def freeze_in_place(model: Model, precision: Precision) -> Model:
         for parameter in module.parameters():
             _check_device(parameter.device, precision)
         if module.frozen_weights is None:
-            module.register_load_state_dict_post_hook(_pack_again)  # type: ignore[no-untyped-call, unused-ignore]
+            module.frozen_hook = module.register_load_state_dict_post_hook(_pack_again)  # type: ignore[no-untyped-call, unused-ignore]
         module.frozen_weights = FrozenWeights(precision)  # type: ignore[assignment]
     return model.eval().requires_grad_(False)
 

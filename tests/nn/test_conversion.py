@@ -166,3 +166,8 @@ def test_a_gated_layer_pickled_as_a_gru_stays_gated():
     expected = layer(input)
     layer.mode = "GRU"
     assert_same(pickle.loads(pickle.dumps(layer))(input), expected, 0)
+
+
+def test_a_restored_frozen_model_pickles_as_plain_torch():
+    frozen = pickle.loads(pickle.dumps(pyopinion.freeze(torch.nn.LSTM(3, 4))))
+    assert b"pyopinion" not in pickle.dumps(pyopinion.restore(frozen))
