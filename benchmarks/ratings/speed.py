@@ -1,6 +1,6 @@
 """Prediction beside fastText, and an LSTM-GRNN epoch beside plain torch.
 
-Run ratings_tables.py with --only fasttext conv/bi-gated-mean default first: it saves the models.
+Run accuracy.py with --only fasttext conv/bi-gated-mean default first: it saves the models.
 """
 
 import re

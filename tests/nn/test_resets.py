@@ -99,10 +99,11 @@ def test_resets_compile_to_one_graph_and_differentiate_twice(device):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_arrays_may_be_refilled_before_backward(compiled):
+@pytest.mark.parametrize("name", ["lengths", "resets"])
+def test_arrays_may_be_refilled_before_backward(compiled, name):
     layer = make_layer("gru", bidirectional=False)
     input, lengths, resets = make_input(layer), np.array([5, 2, 6, 1]), np.eye(6, 4, dtype=bool)
-    marks = {"lengths": torch.from_numpy(lengths), "resets": torch.from_numpy(resets)}
+    marks = {name: torch.from_numpy({"lengths": lengths, "resets": resets}[name])}
     expected = with_gradients(layer(input, **marks), input)
     module = torch.compile(layer, fullgraph=True) if compiled else layer
     results = module(input, **marks)
