@@ -1,4 +1,4 @@
-"""Draws the JSON of layer_race.py: how many times as fast as the fastest peer each case is.
+"""Draws the JSON of race.py: how many times as fast as the fastest peer each case is.
 
 python benchmarks/layers/chart.py docs/figures/layers.json docs/figures/layers.svg
 """
