@@ -1,7 +1,9 @@
 """The one-step modules, and loops over single steps."""
 
 import gc
+import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -198,3 +200,21 @@ def test_a_cell_compiles_whole(kind):
     compiled = torch.compile(partial(unroll, cell), backend="aot_eager", fullgraph=True)
     runs = (compiled(inputs), unroll(cell, inputs))
     assert_same(*(with_gradients(run, inputs, retain_graph=False) for run in runs))
+
+
+def test_threads_that_share_a_cell_get_their_own_gradients(monkeypatch):
+    """Both threads are made to meet where a loop's node is created."""
+    cell, both, gather = pair("lstm")[0], threading.Barrier(2, timeout=60), loops._Gather.apply
+    inputs = draw(2, 6, 4, 3).unbind(0)
+
+    def run(values):
+        return torch.autograd.grad(loss_of(unroll(cell, values)), list(cell.parameters()))
+
+    def meeting(*arguments):
+        both.wait()
+        return gather(*arguments)
+
+    expected = list(map(run, inputs))
+    monkeypatch.setattr(loops._Gather, "apply", meeting)
+    with ThreadPoolExecutor(2) as pool:
+        assert_same(list(pool.map(run, inputs)), expected)

@@ -7,6 +7,7 @@ they all depend on, and that takes them as one batch.
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter
+from threading import get_ident
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -68,7 +69,7 @@ class _Pile:
 
 
 class Loop:
-    """The steps taken with one set of weights since their last backward pass."""
+    """The steps that a thread took with one set of weights since their last backward pass."""
 
     def __init__(self, key: tuple[Any, ...], weights: Sequence[Tensor]) -> None:
         self._key, self._weights = key, weights  # held, so that their ids stay theirs
@@ -99,7 +100,7 @@ def join(kind: tuple[Any, ...], weights: Sequence[Tensor]) -> tuple[Loop | None,
     """
     if not all(map(_requires_grad, weights)):
         return None, None
-    key = (kind, weights[0].dtype, *map(id, weights))
+    key = (get_ident(), kind, weights[0].dtype, *map(id, weights))
     loop = _open.get(key)
     if loop is not None:
         loop.extend()
