@@ -75,7 +75,7 @@ class Survey:
         self._inside = False  # in one of our methods, which may hand its call to torch
         self._own_seconds = 0.0
         with ExitStack() as stack:
-            stack.enter_context(patching.watching(self._see_operator))
+            stack.enter_context(patching.watching(self._see_operator, _now))
             stack.enter_context(self._seeing(FusedLayer, "forward", _of_our_module))
             stack.enter_context(self._seeing(FusedCell, "forward", _of_our_module))
             stack.enter_context(self._seeing(Recurrent, "concatenated", _of_concatenated))

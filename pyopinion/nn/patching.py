@@ -27,12 +27,13 @@ class Sighting(NamedTuple):
 
 
 Watcher = Callable[[Sighting], None]
+Clock = Callable[[], float]
 UNPATCHED = "it is torch's own; convert it with pyopinion.accelerate, or call pyopinion.patch_torch"
 
 STEP_OBSTACLE = "our cells take plain float32 and float64 CPU tensors, outside autocast and tracers"
 
 _patches: list["Patch"] = []
-_watchers: list[Watcher] = []
+_watchers: list[tuple[Watcher, Clock]] = []
 _library: torch.library.Library | None = None
 _lock = threading.Lock()
 
@@ -65,14 +66,14 @@ def is_patched() -> bool:
 
 
 @contextmanager
-def watching(watcher: Watcher) -> Iterator[None]:
-    """Reports every call of the operators, patched or not."""
-    _watchers.append(watcher)
+def watching(watcher: Watcher, clock: Clock = time.perf_counter) -> Iterator[None]:
+    """Reports every call of the operators, patched or not. The newest watcher's clock times it."""
+    _watchers.append((watcher, clock))
     _update()
     try:
         yield
     finally:
-        _watchers.remove(watcher)
+        _watchers.remove((watcher, clock))
         _update()
 
 
@@ -111,28 +112,22 @@ def _kernel(
     torchs: Callable[..., Any],
 ) -> Callable[..., Any]:
     def kernel(keys: Any, *arguments: Any) -> Any:
-        started = now(arguments[0]) if _watchers else 0.0
+        clock = _watchers[-1][1] if _watchers else None
+        started = clock() if clock else 0.0
         results = obstacle = run(cell, *arguments) if _patches else UNPATCHED
         if type(obstacle) is str:
             results = torchs(keys, *arguments)
         else:
             obstacle = None
-        if _watchers and not internals.is_traced():
-            seconds = now(arguments[0]) - started
+        if clock and not internals.is_traced():
+            seconds = clock() - started
             w_hh = arguments[3] if run is _run_step else arguments[2 + (run is _run_packed)][1]
             sighting = Sighting(name, w_hh, obstacle, seconds, lambda: describe(cell, *arguments))
-            for watcher in _watchers:
+            for watcher, _ in _watchers:
                 watcher(sighting)
         return results
 
     return internals.hidden_from_dynamo(kernel)
-
-
-def now(tensor: Tensor) -> float:
-    """Seconds, once the tensor's device has caught up."""
-    if tensor.is_cuda and not torch.cuda.is_current_stream_capturing():
-        torch.cuda.synchronize(tensor.device)
-    return time.perf_counter()
 
 
 # Each `_run` function takes its operator's arguments. It returns the results or, if torch's kernel

@@ -261,3 +261,16 @@ def test_float32_inference_keeps_its_answers_and_strides(cell, batch_first, mode
     for results in runs:
         assert_same(results, expected, 1e-5)
         assert results[0].stride() == expected[0].stride()
+
+
+def test_only_explain_waits_for_the_gpu(monkeypatch):
+    waits, model, input = [], torch.nn.Sequential(torch.nn.GRU(3, 4)), torch.randn(5, 2, 3)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda *_: waits.append(1))
+    with monkeypatch.context() as on_gpu, patched() as obstacles:  # as `pyopinion run` watches
+        on_gpu.setattr(torch.Tensor, "is_cuda", True)
+        on_gpu.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+        model(input)
+    assert (obstacles, waits) == ([None], [])
+    pyopinion.explain(model, input)
+    assert waits
