@@ -60,8 +60,7 @@ def _of_call(module: Any, call: Call) -> str:
         call = call._replace(
             mask=call.input.new_ones(call.scans(), call.batch(), module.hidden_size)
         )
-    call, _, backend, reason = route.choose(call, module.declared_sizes())
-    return backend.describe(call) + (f": {reason}" if reason else "")
+    return route.choose(call, module.declared_sizes()).describe()
 
 
 class Survey:

@@ -152,9 +152,10 @@ class FrozenWeights:
         return output, h_n
 
     def describe(self, module: Any, call: Call) -> str:
-        call, _, backend, reason = route.choose(call._replace(dropout=0.0), module.declared_sizes())
+        chosen = route.choose(call._replace(dropout=0.0), module.declared_sizes())
+        call = chosen.call
         if not _can_pack(call):
-            usual = backend.describe(call) + (f": {reason}" if reason else "")
+            usual = chosen.describe()
             return f"frozen, but only CPU layers without proj_size are packed: {usual}"
         packed = self._packed_from(call)
         plan = cpu.describe(_in_float32(call), packed)

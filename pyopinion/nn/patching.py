@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from pyopinion.nn import forms, internals, route, steps
-from pyopinion.nn.backends import fused
+from pyopinion.nn.backends import cpu_step, fused
 from pyopinion.nn.call import Call
 from pyopinion.nn.cells import CELL_BY_NAME
 from pyopinion.nn.validation import Sizes
@@ -211,5 +211,5 @@ def _run_packed(cell: str, *arguments: Any) -> Any:
 
 
 def _run_step(cell: str, input: Tensor, hx: Any, *weights: Tensor) -> Any:
-    state = steps.try_step(cell, weights, input, tuple(hx) if type(hx) is list else hx)
+    state = cpu_step.run(cell, list(weights), input, tuple(hx) if type(hx) is list else hx)
     return STEP_OBSTACLE if state is None else state

@@ -16,6 +16,9 @@ class Route(NamedTuple):
     backend: Backend
     reason: str | None  # why that is not our kernels
 
+    def describe(self) -> str:
+        return self.backend.describe(self.call) + (f": {self.reason}" if self.reason else "")
+
 
 def run(call: Call, sizes: Sizes) -> Outputs:
     if _fits(call, sizes) and fused.takes_unchecked(call):

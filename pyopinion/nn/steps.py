@@ -77,11 +77,6 @@ def _new_state(outputs: Outputs, input: Tensor) -> Any:
     return h.view(shape) if c is None else (h.view(shape), c.view(shape))
 
 
-def try_step(cell: str, weights: Sequence[Tensor], input: Tensor, hx: Any) -> Any:
-    """The new state from the CPU kernels, or None if they do not take the call, good or bad."""
-    return cpu_step.run(cell, list(weights), input, hx)
-
-
 class RNNCell(FusedCell, torch.nn.RNNCell, metaclass=StandIn):
     """torch.nn.RNNCell."""
 

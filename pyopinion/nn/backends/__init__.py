@@ -21,9 +21,7 @@ class Backend(Protocol):
 
 
 class Kernels(Protocol):
-    """What `fused` asks of a kind of device."""
-
-    CHECKS_ITSELF: bool  # its binding refuses every bad call, so Python need not look first
+    """What `fused` asks of a kind of device. Its binding must refuse every bad call."""
 
     def working_dtype(self, call: Call, dtype: torch.dtype) -> torch.dtype:
         """What to cast the call to, for results in `dtype`."""

@@ -11,8 +11,6 @@ from pyopinion.nn.call import Call, Gradients, Results, Wanted
 from pyopinion.nn.cells import CELL_BY_NAME
 from pyopinion.nn.extension import native
 
-CHECKS_ITSELF = True
-
 _SAVED_VALUES = {
     (name, masked): native.saved_values(name, masked)
     for name in CELL_BY_NAME

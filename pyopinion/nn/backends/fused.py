@@ -32,7 +32,7 @@ def takes_unchecked(call: Call) -> bool:
         return False
     device, dtype = call.input.device, call.input.dtype
     kernels = KERNELS.get(device.type)
-    if kernels is None or not kernels.CHECKS_ITSELF or dtype not in DTYPES:
+    if kernels is None or dtype not in DTYPES:
         return False
     return kernels.working_dtype(call, dtype) == dtype and not (
         kernels.unusable(device) or kernels.prefers_torch(call)

@@ -8,7 +8,6 @@ from pyopinion.nn.backends.cuda.plan import describe, prefers_torch
 from pyopinion.nn.call import Call
 
 __all__ = [
-    "CHECKS_ITSELF",
     "backward",
     "describe",
     "forward",
@@ -17,8 +16,6 @@ __all__ = [
     "unusable",
     "working_dtype",
 ]
-
-CHECKS_ITSELF = True
 
 
 def working_dtype(call: Call, dtype: torch.dtype) -> torch.dtype:
