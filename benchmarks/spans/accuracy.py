@@ -9,6 +9,7 @@ import argparse
 from pathlib import Path
 
 from crf import Crf
+from semi_crf import SemiCrf
 
 from pyopinion.spans import cross_validate
 from pyopinion.spans.crossval import CrossValidation
@@ -30,6 +31,8 @@ PUBLISHED = {
     "5x77": (61.93, 68.25, 51.01, 62.89),
     "crf": (57.74, 64.45, 48.10, 58.85),
     "crf-vectors": (59.59, 66.44, 50.01, 61.01),
+    "semi-crf": (64.27, 71.15, 50.95, 66.37),
+    "semi-crf-vectors": (63.30, 69.91, 53.10, 65.73),
 }
 COLUMNS = [(label, measure) for label in ("DSE", "ESE") for measure in ("proportional", "binary")]
 SMALL_NETWORK = 65  # units; the paper uses dropout only in its larger networks
@@ -56,9 +59,9 @@ def crf_row(row: str, args: argparse.Namespace, out: Path) -> CrossValidation:
     result = CrossValidation.read(out) if out.exists() else CrossValidation(settings, {})
     if remaining := [number for number in args.only if number not in result.folds]:
         vectors = WordVectors.read(args.vectors, (), MAX_VECTORS) if "vectors" in row else None
-        crf = Crf(args.mpqa, vectors)
+        crf = (SemiCrf if row.startswith("semi") else Crf)(args.mpqa, vectors)
         for number in remaining:
-            result.folds[number] = crf.test_scores(number)
+            _, result.folds[number] = crf.scores(number)
             result.write(out)
     return result
 
@@ -75,7 +78,7 @@ def main() -> None:
     print("| System | Folds |", *(f"{label} {measure} |" for label, measure in COLUMNS))
     print("|---" * (2 + len(COLUMNS)) + "|")
     for row in args.rows:
-        run = crf_row if row.startswith("crf") else network_row
+        run = crf_row if "crf" in row else network_row
         result = run(row, args, args.results / f"{row}.json")
         mean = CrossValidation(result.settings, {k: result.folds[k] for k in args.only}).mean
         cells = [
