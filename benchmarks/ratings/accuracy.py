@@ -8,6 +8,7 @@ examples:
 import json
 import time
 from fnmatch import fnmatch
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ PUBLISHED = {
     "svm-bigrams": (".576 / 0.75", ".409 / 3.74"),
     "svm-word-and-character-ngrams": (".598 / 0.68", ".405 / 3.56"),
     "svm-mean-vector": (".543 / 1.11", ".319 / 5.57"),
+    "svm-sentiment-vectors": (".535 / 1.12", ".262 / 9.16"),
     "paragraph-vector": (".577 / 0.86", ".341 / 4.69"),
     "flat-cnn": (".597 / 0.76", ".376 / 3.30"),
     "conv/average": (".598 / 0.65", ".366 / 3.91"),
@@ -60,6 +62,20 @@ def measure(row: str, data: Data, epochs: int | None) -> dict[str, Any]:
     return model.evaluate(data.test.pairs).to_json()
 
 
+def result_of(row: str, data: Data) -> Path:
+    return data.work / f"{row.replace('/', '.')}.json"
+
+
+def scores_of(row: str, data: Data, epochs: int | None = None) -> dict[str, Any]:
+    result = result_of(row, data)
+    if not result.exists():
+        print(row, flush=True)
+        started = time.process_time()
+        scores = measure(row, data, epochs)
+        result.write_text(json.dumps(scores | {"seconds": time.process_time() - started}))
+    return json.loads(result.read_text())
+
+
 def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--only", nargs="+", default=["*"], help="patterns of the rows to run")
@@ -71,14 +87,8 @@ def main() -> None:
         "|---" * 5 + "|",
     ]
     for row in ROWS:
-        result = data.work / f"{row.replace('/', '.')}.json"
-        if not result.exists() and any(fnmatch(row, pattern) for pattern in args.only):
-            print(row, flush=True)
-            started = time.process_time()
-            scores = measure(row, data, args.epochs)
-            result.write_text(json.dumps(scores | {"seconds": time.process_time() - started}))
-        if result.exists():
-            scores = json.loads(result.read_text())
+        if result_of(row, data).exists() or any(fnmatch(row, pattern) for pattern in args.only):
+            scores = scores_of(row, data, args.epochs)
             figures = f"{scores['accuracy']:.3f} / {scores['mse']:.2f}", f"{scores['seconds']:.0f}"
             table.append(f"| {' | '.join([row, *figures, *PUBLISHED.get(row, ('', ''))])} |")
     print("\n".join(table))

@@ -6,13 +6,14 @@ from typing import Any
 
 import fasttext
 import numpy as np
+import sentiment_vectors
 import torch
 from data import Data, Part
 from gensim.models.doc2vec import Doc2Vec, TaggedDocument
 from numpy.typing import NDArray
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.pipeline import make_union
-from sklearn.preprocessing import normalize
+from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.svm import LinearSVC
 
 from pyopinion.text.vectors import read_vectors
@@ -31,7 +32,7 @@ def _svm(data: Data, features: Callable[[Part], Any], costs: tuple[float, ...]) 
     labels = data.train.ratings.astype(str)
     models = [LinearSVC(C=cost, tol=1e-2, random_state=0).fit(train, labels) for cost in costs]
     best = max(models, key=lambda model: model.score(dev, data.dev.ratings.astype(str)))
-    print(f"  C = {best.C}")
+    print(f"  C = {best.C}, dev accuracy {best.score(dev, data.dev.ratings.astype(str)):.3f}")
     return best.predict(test).astype(float)
 
 
@@ -60,6 +61,20 @@ def _word_rows(data: Data) -> tuple[torch.Tensor, Callable[[Part], list[torch.Te
 def svm_on_mean_vectors(data: Data) -> Ratings:
     table, rows = _word_rows(data)
     return _svm(data, lambda part: np.stack([table[d].mean(0) for d in rows(part)]), (1, 10, 100))
+
+
+def svm_on_sentiment_vectors(data: Data) -> Ratings:
+    """Of the words that have skip-gram vectors: their maximum, minimum and mean."""
+    known, rows = _word_rows(data)
+    table = sentiment_vectors.learn(rows(data.train), data.train.ratings, len(known))
+    scaler = StandardScaler()
+
+    def features(part: Part) -> Any:
+        documents = (table[document] for document in rows(part))
+        pooled = np.stack([torch.cat([d.amax(0), d.amin(0), d.mean(0)]) for d in documents])
+        return scaler.fit_transform(pooled) if part is data.train else scaler.transform(pooled)
+
+    return _svm(data, features, (0.001, 0.01, 0.1))
 
 
 def paragraph_vector(data: Data) -> Ratings:
@@ -149,6 +164,7 @@ BASELINES: dict[str, Callable[[Data], Ratings]] = {
     "svm-bigrams": partial(svm_on_ngrams, words=2),
     "fasttext": fasttext_bigrams,
     "svm-mean-vector": svm_on_mean_vectors,
+    "svm-sentiment-vectors": svm_on_sentiment_vectors,
     "svm-word-and-character-ngrams": partial(svm_on_ngrams, words=2, characters=True),
     "paragraph-vector": paragraph_vector,
     "flat-cnn": flat_cnn,

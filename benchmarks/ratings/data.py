@@ -44,10 +44,13 @@ class Part:
 
 
 class Data:
-    """A corpus without a dev file gets the tenth that `train` holds out under seed 0."""
+    """A corpus without a dev file gets the tenth that `train` holds out under seed 0.
 
-    def __init__(self, folder: Path, work: Path) -> None:
-        self.work = work / folder.name
+    With `size`, only that many training documents are kept. Smaller samples lie within larger ones.
+    """
+
+    def __init__(self, folder: Path, work: Path, size: int | None = None) -> None:
+        self.work = work / folder.name / str(size or "")
         self.work.mkdir(parents=True, exist_ok=True)
         self.files = {path.name.split(".")[0]: path for path in folder.iterdir()}
         self.train, self.test = (Part.read(self.files[name]) for name in ("train", "test"))
@@ -56,6 +59,9 @@ class Data:
         else:
             corpus = Corpus.read(self.train.pairs, Vocabulary(), grow=True)
             self.train, self.dev = map(self.train.take, corpus.hold_out(seed=0))
+        if size:
+            order = np.random.default_rng(0).permutation(len(self.train.texts))
+            self.train = self.train.take(order[:size])
 
     @cached_property
     def vectors(self) -> Path:

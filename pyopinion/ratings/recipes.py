@@ -1,10 +1,12 @@
 """The settings of a training run."""
 
+import math
 from dataclasses import dataclass, replace
 
 from pyopinion.training.optimiser import Length, Optimisation
 
 _LENGTH = Length(fewest_updates=400, most_epochs=40, most_updates=100_000)
+_PLATEAU = 3000  # updates for which an LSTM with the paper's tiny weights can seem to learn nothing
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,10 @@ class Recipe:
     scopes_below: int = 0  # training tokens; with fewer, in English, negation and "but" are marked
     folds_below: int = 3000  # reviews; with fewer and no dev data, a run cross-validates
     length: Length = _LENGTH
+    patience: float = math.inf  # epochs without a better dev score that end a run
+
+    def patience_for(self, batches: int) -> float:
+        return max(self.patience, _PLATEAU / batches)
 
 
 RECIPES = {
@@ -37,11 +43,12 @@ RECIPES = {
     ),
     # The paper's rate is for one document a step, so a batch's loss is summed.
     "paper": Recipe(
-        Optimisation(epochs=10, rate=0.03, method="sgd"),
+        Optimisation(epochs=100, rate=0.03, method="sgd"),
         encoder="conv",
         batch_size=16,
         summed_loss=True,
         initial_range=0.01,
+        patience=5,
     ),
 }
 PRETRAINED_RECIPES = RECIPES | {

@@ -1,5 +1,6 @@
 """From labelled reviews to a trained classifier."""
 
+import math
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -86,7 +87,8 @@ def train(
         job = _job(corpora, seen, vectors, pretrained, settings, run, place)
         del seen
         batches = -(-len(job.training.chosen) // settings.batch_size)
-        fit(job, settings.length.fitted(settings.optimisation, batches), run)
+        optimisation = settings.length.fitted(settings.optimisation, batches)
+        fit(job, optimisation, run, settings.patience_for(batches))
     run.say(verdict(job))
     return job.model
 
@@ -162,9 +164,8 @@ def _settings(
     )
     if epochs is None:
         return settings
-    return replace(
-        settings, optimisation=replace(settings.optimisation, epochs=epochs), length=GIVEN_LENGTH
-    )
+    optimisation = replace(settings.optimisation, epochs=epochs)
+    return replace(settings, optimisation=optimisation, length=GIVEN_LENGTH, patience=math.inf)
 
 
 def _check(corpora: list[Corpus], run: Run) -> None:

@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import math
 import time
 from dataclasses import asdict
 from functools import partial
@@ -19,14 +20,17 @@ from pyopinion.training.progress import Bar, advance, progress_bar
 from pyopinion.training.run import Run
 
 
-def fit(job: Job, settings: Optimisation, run: Run) -> list[Epoch]:
-    """Train, leave the network in eval mode with its best weights, and save it to `run.out`."""
-    return _Trainer(job, settings, run).fit()
+def fit(job: Job, settings: Optimisation, run: Run, patience: float = math.inf) -> list[Epoch]:
+    """Train, leave the network in eval mode with its best weights, and save it to `run.out`.
+
+    The run ends early after `patience` epochs in which no dev score was its best.
+    """
+    return _Trainer(job, settings, run, patience).fit()
 
 
 class _Trainer:
-    def __init__(self, job: Job, settings: Optimisation, run: Run) -> None:
-        self.job, self.settings, self.run = job, settings, run
+    def __init__(self, job: Job, settings: Optimisation, run: Run, patience: float) -> None:
+        self.job, self.settings, self.run, self.patience = job, settings, run, patience
         processes.copy_from_first(job.network.state_dict().values())
         self.descent = Descent(job, settings, run.seed)
         self.history: list[Epoch] = []
@@ -72,7 +76,8 @@ class _Trainer:
         }
 
     def done(self) -> bool:
-        return len(self.history) >= self.settings.epochs
+        best = max(epoch.number for epoch in self.best_epochs().values()) if self.history else 0
+        return len(self.history) >= min(self.settings.epochs, best + self.patience)
 
     def epoch(self, bar: Bar) -> None:
         number = len(self.history) + 1
