@@ -7,12 +7,8 @@
 #include "csrc/sequences.h"
 #include "csrc/tensor.h"
 
-// A field of a NamedTuple, which keeps it alive. The name is made a Python string only once.
-#define FIELD(tuple, name)                                          \
-  [](pybind11::handle owner) -> pybind11::handle {                  \
-    static PyObject* const key = PyUnicode_InternFromString(#name); \
-    return pybind11::getattr(owner, key).ptr();                     \
-  }(tuple)
+// A field of a NamedTuple, which keeps it alive.
+#define FIELD(tuple, name) pybind11::handle(ATTRIBUTE(tuple, name).ptr())
 
 namespace pyopinion {
 
@@ -40,19 +36,13 @@ struct CallView {
 
   // For lengths on the host.
   Sequences sequences() const {
-    for (const TensorView* counts : {&lengths, &batch_sizes}) {
-      if (*counts) counts->shaped({counts->size(0)});
-      counts->of(Dtype::kInt64).on(DeviceKind::kCpu).contiguous();
-    }
-    if (input.dimensions() == 3 && !batch_sizes) {
-      return Sequences::padded(input.size(0), input.size(1),
-                               lengths.shaped({input.size(1)}).data<int64_t>());
-    }
+    const TensorView& counts = (lengths ? lengths : batch_sizes).on(DeviceKind::kCpu);
+    if (input.dimensions() == 3 && !batch_sizes)
+      return Sequences::padded(input.size(0), input.size(1), counts.integers(input.size(1)));
     if (input.dimensions() != 2 || bool(lengths) == bool(batch_sizes))
       input.fail("has no known layout");
-    if (lengths)
-      return Sequences::concatenated(input.size(0), lengths.size(0), lengths.data<int64_t>());
-    return Sequences::packed(input.size(0), batch_sizes.size(0), batch_sizes.data<int64_t>());
+    return (lengths ? Sequences::concatenated : Sequences::packed)(input.size(0), counts.size(0),
+                                                                   counts.integers(counts.size(0)));
   }
 
   TensorView input;

@@ -9,7 +9,16 @@
 #include <initializer_list>
 #include <string>
 
+// An attribute of a Python object. The name is made a Python string only once.
+#define ATTRIBUTE(object, name)                                     \
+  [](pybind11::handle owner) {                                      \
+    static PyObject* const key = PyUnicode_InternFromString(#name); \
+    return pybind11::getattr(owner, key);                           \
+  }(object)
+
 namespace pyopinion {
+
+namespace py = pybind11;
 
 namespace dlpack {
 
@@ -32,7 +41,6 @@ enum class Dtype : int {
 
 // Call once, when a module is imported.
 inline void connect_to_torch() {
-  namespace py = pybind11;
   py::object type = py::module_::import("torch").attr("Tensor");
   const py::object capsule = py::getattr(type, "__dlpack_c_exchange_api__", py::none());
   const char* const name = "dlpack_exchange_api";
@@ -45,6 +53,15 @@ inline void connect_to_torch() {
         "pyopinion needs version 1 of the DLPack exchange table, which torch has from 2.10 on");
   }
   dlpack::tensor_type = reinterpret_cast<PyTypeObject*>(type.release().ptr());
+}
+
+// DLPack does not show this.
+inline bool is_negated(py::handle tensor) {
+  static PyObject* const name = PyUnicode_InternFromString("is_neg");
+  const auto answer =
+      py::reinterpret_steal<py::object>(PyObject_CallMethodNoArgs(tensor.ptr(), name));
+  if (!answer) throw py::error_already_set();
+  return answer.ptr() != Py_False;
 }
 
 // A borrowed view of a tensor or of None, valid while the Python object lives.
@@ -65,7 +82,6 @@ class TensorView {
   int64_t stride(int dimension) const { return view_.strides[checked(dimension)]; }  // elements
   Dtype dtype() const { return static_cast<Dtype>(view_.dtype.code * 256 + view_.dtype.bits); }
   DeviceKind device_kind() const { return static_cast<DeviceKind>(view_.device.device_type); }
-  int device_index() const { return view_.device.device_id; }
 
   // Null for None. Aligned to one element, and no further.
   template <class T = void>
@@ -92,7 +108,7 @@ class TensorView {
 
   const TensorView& on(DeviceKind kind, int index = 0) const {
     if (present_ &&
-        (device_kind() != kind || (kind != DeviceKind::kCpu && device_index() != index)))
+        (device_kind() != kind || (kind != DeviceKind::kCpu && view_.device.device_id != index)))
       fail("is on the wrong device");
     return *this;
   }
@@ -117,6 +133,11 @@ class TensorView {
       expected *= size(dimension);
     }
     return *this;
+  }
+
+  // The data of a contiguous int64 vector.
+  int64_t* integers(int64_t count) const {
+    return of(Dtype::kInt64).shaped({count}).contiguous().data<int64_t>();
   }
 
   [[noreturn]] void fail(const char* fault) const {

@@ -23,13 +23,12 @@ PYBIND11_MODULE(_cuda, module) {
                Trip trip = trip_of(call, context, stream);
                return forward(trip, save, FIELD(context, kept).cast<py::list>());
              });
-  module.def("backward",
-             [=](const py::tuple& call, const py::tuple& context, Stream stream, py::handle saved,
-                 py::handle d_output, py::handle d_h_n, py::handle d_c_n, const py::tuple& wanted) {
-               Trip trip = trip_of(call, context, stream);
-               return backward(trip, FIELD(context, kept).cast<py::list>(), saved, d_output, d_h_n,
-                               d_c_n, wanted);
-             });
+  module.def(
+      "backward", [=](const py::tuple& call, const py::tuple& context, Stream stream,
+                      py::handle saved, const py::tuple& d_results, const py::tuple& wanted) {
+        Trip trip = trip_of(call, context, stream);
+        return backward(trip, FIELD(context, kept).cast<py::list>(), saved, d_results, wanted);
+      });
   module.def("saved_per_row",
              [](py::handle cell, int hidden, int layers, int directions, int bytes) {
                const SavedRow row(cell_named(cell), hidden, layers, directions, bytes);

@@ -4,29 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pyopinion import nn
-    from pyopinion.errors import InputError, TrainingError
-    from pyopinion.model import load
-    from pyopinion.nn.conversion import accelerate, restore
-    from pyopinion.nn.explanation import explain
-    from pyopinion.nn.frozen import freeze
-    from pyopinion.nn.patching import patch_torch
-    from pyopinion.summary import summarize
-    from pyopinion.training.run import Run
-
-__all__ = [
-    "InputError",
-    "Run",
-    "TrainingError",
-    "accelerate",
-    "explain",
-    "freeze",
-    "load",
-    "nn",
-    "patch_torch",
-    "restore",
-    "summarize",
-]
+    from pyopinion import nn as nn
+    from pyopinion.errors import InputError as InputError
+    from pyopinion.errors import TrainingError as TrainingError
+    from pyopinion.model import load as load
+    from pyopinion.nn.conversion import accelerate as accelerate
+    from pyopinion.nn.conversion import restore as restore
+    from pyopinion.nn.explanation import explain as explain
+    from pyopinion.nn.frozen import freeze as freeze
+    from pyopinion.nn.patching import patch_torch as patch_torch
+    from pyopinion.summary import summarize as summarize
+    from pyopinion.training.run import Run as Run
 
 # Imported on first use, so that `pyopinion --help` does not wait for torch.
 _HOMES = {
@@ -41,6 +29,8 @@ _HOMES = {
     "restore": "pyopinion.nn.conversion",
     "summarize": "pyopinion.summary",
 }
+if not TYPE_CHECKING:  # a checker reads the imports above
+    __all__ = ["nn", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

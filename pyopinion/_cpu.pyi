@@ -3,7 +3,7 @@ from typing import Any
 
 from torch import Tensor
 
-from pyopinion.nn.call import Call, Gradients, Results
+from pyopinion.nn.call import Call, Gradients, Optionals, Results
 
 SAVED_HEADER: int
 
@@ -36,16 +36,7 @@ class Frozen:
     ) -> Any: ...
 
 def run_dense(
-    cell: str,
-    weights: list[Tensor],
-    directions: int,
-    bias: bool,
-    input: object,
-    hx: object,
-    batch_first: bool,
-    records_gradients: bool,
-    threads: int,
-    /,
+    cell: str, weights: list[Tensor], directions: int, bias: bool, threads: int, /, *given: Any
 ) -> Any: ...
 def step(
     cell: str,
@@ -75,14 +66,7 @@ def step_gradients(
 def products() -> dict[str, list[str]]: ...
 def forward(call: Call, threads: int, results: Results, frozen: Frozen | None = None) -> None: ...
 def backward(
-    call: Call,
-    threads: int,
-    saved: Tensor,
-    d_output: Tensor | None,
-    d_h_n: Tensor | None,
-    d_c_n: Tensor | None,
-    gradients: Gradients,
-    /,
+    call: Call, threads: int, saved: Tensor, d_results: Optionals, gradients: Gradients, /
 ) -> None: ...
 def linear(input: Tensor, weight: Tensor, threads: int, output: Tensor, /) -> None: ...
 def linear_backward(

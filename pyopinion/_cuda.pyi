@@ -3,7 +3,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from pyopinion.nn.backends.cuda.passes import Context
-from pyopinion.nn.call import Call, Wanted
+from pyopinion.nn.call import Call, Optionals, Wanted
 
 class Kernels:
     @staticmethod
@@ -15,15 +15,7 @@ def forward(
     call: Call, context: Context, stream: int, save: bool, /
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]: ...
 def backward(
-    call: Call,
-    context: Context,
-    stream: int,
-    saved: Tensor,
-    d_output: Tensor | None,
-    d_h_n: Tensor | None,
-    d_c_n: Tensor | None,
-    wanted: Wanted,
-    /,
+    call: Call, context: Context, stream: int, saved: Tensor, d: Optionals, wanted: Wanted, /
 ) -> tuple[Tensor | None, list[Tensor | None], Tensor | None, Tensor | None]: ...
 def saved_per_row(
     cell: str, hidden: int, layers: int, directions: int, itemsize: int, /

@@ -36,6 +36,7 @@ class Model(ABC, Generic[Prediction]):
     task: ClassVar[str]
     labels: Sequence[str]
     network: torch.nn.Module
+    encoder: Encoder | None  # the pretrained one that the model reads through, if any
     precision: Precision = "float32"
 
     def predict(
@@ -66,11 +67,6 @@ class Model(ABC, Generic[Prediction]):
     @property
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
-
-    @property
-    def encoder(self) -> Encoder | None:
-        """The pretrained encoder that the model reads through, if any."""
-        return None
 
     @abstractmethod
     def predict_chunk(self, texts: list[str], explain: bool) -> list[Prediction]:
@@ -120,7 +116,8 @@ def check_precision(precision: str) -> None:
 
 def _opened(saved: ModelFile, device: str | torch.device, precision: Precision) -> Model[Any]:
     kind: type[Model[Any]] = getattr(import_module(f"pyopinion.{saved.task}"), TASKS[saved.task])
-    model = kind.from_file(saved, pick_device(device))
+    with torch.random.fork_rng([]):  # loading leaves the caller's random numbers alone
+        model = kind.from_file(saved, pick_device(device))
     freeze_in_place(model.network, precision)
     if model.encoder:
         model.encoder.lower(precision)

@@ -11,8 +11,6 @@
 
 namespace pyopinion::cpu {
 
-namespace py = pybind11;
-
 template <class T>
 constexpr Dtype kDtype = sizeof(T) == 2   ? Dtype::kBfloat16
                          : sizeof(T) == 4 ? Dtype::kFloat32

@@ -8,14 +8,6 @@
 
 namespace pyopinion::cpu {
 
-inline bool is_negated(py::handle tensor) {
-  static PyObject* const name = PyUnicode_InternFromString("is_neg");
-  const auto answer =
-      py::reinterpret_steal<py::object>(PyObject_CallMethodNoArgs(tensor.ptr(), name));
-  if (!answer) throw py::error_already_set();
-  return answer.ptr() != Py_False;
-}
-
 // A look at a call's tensors that throws nothing in the usual cases, since throwing is slow.
 class Survey {
  public:
@@ -162,12 +154,10 @@ inline py::object run_frozen(const Frozen& frozen, py::handle input, py::handle 
   });
 }
 
-// The same for a layer with live weights.
+// The same for a layer with live weights, while gradients are off.
 inline py::object run_live(py::handle cell, const py::list& weights, int directions, bool bias,
-                           py::handle input, py::handle hx, bool batch_first,
-                           bool records_gradients, int threads) {
-  const Survey survey = Survey(records_gradients).add(weights).add(input).add(hx);
-  if (!survey.plain || survey.needs_gradient) return py::none();
+                           int threads, py::handle input, py::handle hx, bool batch_first) {
+  if (!Survey(false).add(weights).add(input).add(hx).plain) return py::none();
   return try_with_input(input, [&](const TensorView& view, auto element) {
     using T = decltype(element);
     return DenseCall<T>(

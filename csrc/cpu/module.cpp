@@ -26,15 +26,15 @@ void forward(const py::tuple& call, int threads, const py::tuple& results, const
   });
 }
 
-void backward(const py::tuple& call, int threads, py::handle saved, py::handle d_output,
-              py::handle d_h_n, py::handle d_c_n, const py::tuple& gradients) {
+void backward(const py::tuple& call, int threads, py::handle saved, const py::tuple& d_results,
+              const py::tuple& gradients) {
   with_call(call, threads, nullptr, [&](auto& checked, auto element) {
     using T = decltype(element);
     BackwardBuffers<T> buffers{
         .saved = checked.saved(TensorView(saved, "saved").required()),
         .d_output =
-            checked.by_token(TensorView(d_output, "d_output"), checked.stack.output_width()),
-        .d_final = {checked.states(d_h_n, "d_h_n"), checked.states(d_c_n, "d_c_n")},
+            checked.by_token(TensorView(d_results[0], "d_output"), checked.stack.output_width()),
+        .d_final = {checked.states(d_results[1], "d_h_n"), checked.states(d_results[2], "d_c_n")},
         .d_initial = {checked.new_states(FIELD(gradients, h0), "d_h0"),
                       checked.new_states(FIELD(gradients, c0), "d_c0")},
         .d_parameters = {}};
@@ -140,17 +140,13 @@ void look_up(const Frozen& frozen, py::handle table_tensor, py::handle ids_tenso
   const TensorView table(table_tensor, "table"), ids(ids_tensor, "ids"),
       lengths(lengths_tensor, "lengths");
   const auto integers = [](const TensorView& view) {
-    return view.shaped({view.size(0)})
-        .of(Dtype::kInt64)
-        .on(DeviceKind::kCpu)
-        .contiguous()
-        .data<const int64_t>();
+    return view.on(DeviceKind::kCpu).integers(view.size(0));
   };
   const int64_t words = table.size(0), width = frozen.directions * frozen.gate_width();
   const Layout layout(Sequences::concatenated(ids.size(0), lengths.size(0), integers(lengths)));
   Scratch scratch;
   Stack<float> stack(frozen, layout, scratch, threads);
-  const Rows<const int64_t> by_token = layout.by_token(integers(ids), 1, scratch);
+  const Rows<const int64_t> by_token = layout.by_token<const int64_t>(integers(ids), 1, scratch);
   int64_t* const index = scratch.take<int64_t>(layout.tokens());
   for (int64_t token = 0; token < layout.tokens(); ++token) {
     index[token] = *by_token[token];
@@ -180,9 +176,10 @@ double burn(int64_t rounds, int threads) {
 }  // namespace pyopinion::cpu
 
 PYBIND11_MODULE(_cpu, module) {
+  using namespace pyopinion;
   using namespace pyopinion::cpu;
   using namespace py::literals;
-  pyopinion::connect_to_torch();
+  connect_to_torch();
   py::class_<Frozen>(module, "Frozen", py::module_local())
       .def(py::init(&freeze))
       .def_property_readonly("product",
@@ -202,9 +199,8 @@ PYBIND11_MODULE(_cpu, module) {
   module.def("plan", plan, "call"_a, "threads"_a, "frozen"_a = nullptr);
   module.attr("SAVED_HEADER") = kSavedHeader;
   module.def("burn", burn);
-  module.def("saved_values", [](py::handle name, bool masked) {
-    return shape_of(pyopinion::cell_named(name), masked).saved;
-  });
+  module.def("saved_values",
+             [](py::handle name, bool masked) { return shape_of(cell_named(name), masked).saved; });
   module.def("count_sequences", count_sequences);
   module.def("instruction_sets", [] {
     std::vector<std::string> names;

@@ -6,8 +6,6 @@
 
 namespace pyopinion::cpu {
 
-namespace py = pybind11;
-
 struct Shape {
   int dimensions;
   int64_t sizes[3];

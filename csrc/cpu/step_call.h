@@ -15,10 +15,9 @@ struct Record {
       : dr(cell.cell.split_gradient ? cell.gate_width() : 0),
         input(dr + cell.gate_width()),
         h0(input + cell.features),
-        width(padded_stride<T>(h0 + cell.hidden + kCacheLine / sizeof(T))) {
-  }  // column sums read whole vectors
+        width(padded_stride<T>(h0 + cell.hidden + kCacheLine / sizeof(T))) {}
 
-  int64_t dr, input, h0, width;
+  int64_t dr, input, h0, width;  // column sums read whole vectors
 };
 
 template <class T>

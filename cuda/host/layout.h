@@ -17,9 +17,7 @@ inline py::tuple tabulate(const py::tuple& call, const py::function& allocate) {
   const bool packed = all.form() == Sequences::Form::kPacked;
   const int64_t batch = all.batch(), size = packed ? batch + all.steps() : 3 * batch;
   const py::object staged = allocate(size);
-  const TensorView view(staged, "the tables");
-  auto* const lengths =
-      view.of(Dtype::kInt64).on(DeviceKind::kCpu).shaped({size}).contiguous().data<int64_t>();
+  int64_t* const lengths = TensorView(staged, "the tables").on(DeviceKind::kCpu).integers(size);
   for (int64_t rank = 0; rank < batch; ++rank) lengths[rank] = all.length(rank);
   if (packed) {
     for (int64_t step = 0; step < all.steps(); ++step) lengths[batch + step] = all.token(step, 0);
@@ -47,27 +45,22 @@ struct Layout {
                           " tokens or sequences a call");
   }
 
-  Layout(const Tensors& tensors, const py::tuple& fields)
+  explicit Layout(const py::tuple& fields)
       : rows(counted(FIELD(fields, rows).cast<int64_t>())),
         compacted(FIELD(fields, compacted).cast<bool>()),
         has_padding(FIELD(fields, has_padding).cast<bool>()) {
     slots.batch = counted(FIELD(fields, batch).cast<int64_t>());
     slots.steps = counted(FIELD(fields, steps).cast<int64_t>());
     slots.stride = FIELD(fields, stride).cast<int>();
-    const auto table = [&](py::handle field, const char* name, int64_t size) {
-      const TensorView view = tensors.strided(field, name);
-      return view.of(Dtype::kInt64).shaped({size}).contiguous().data<int64_t>();
-    };
-    slots.lengths = table(FIELD(fields, lengths), "lengths", slots.batch);
-    slots.starts = table(FIELD(fields, starts), "starts", slots.batch);
-    slots.order = table(FIELD(fields, order), "order", slots.batch);
-    slots.offsets = table(FIELD(fields, offsets), "offsets", slots.steps);
+    slots.lengths = on_device(FIELD(fields, lengths), "lengths").integers(slots.batch);
+    slots.starts = on_device(FIELD(fields, starts), "starts").integers(slots.batch);
+    slots.order = on_device(FIELD(fields, order), "order").integers(slots.batch);
+    slots.offsets = on_device(FIELD(fields, offsets), "offsets").integers(slots.steps);
   }
 };
 
-inline void copy_rows(const Tensors& tensors, const Layout& layout, py::handle source,
-                      py::handle target, Stream stream) {
-  const TensorView from = tensors.strided(source, "source").required();
+inline void copy_rows(const Layout& layout, py::handle source, py::handle target, Stream stream) {
+  const TensorView from = on_device(source, "source").required();
   CopyRows job;
   job.slots = layout.slots;
   job.columns = from.size(-1);
@@ -87,7 +80,7 @@ inline void copy_rows(const Tensors& tensors, const Layout& layout, py::handle s
     return side;
   };
   job.source = side(from);
-  job.target = side(tensors.strided(target, "target").required().of(from.dtype()));
+  job.target = side(on_device(target, "target").required().of(from.dtype()));
   const int steps = std::max(job.slots.steps, job.target.padded_steps);
   job.blocks_per_sequence = std::min<int64_t>(ceil_div(steps, kCopyThreads / kWarp), 1024);
   launch(copy_rows_kernel, {int64_t{job.slots.batch} * job.blocks_per_sequence, kCopyThreads, 0},

@@ -23,9 +23,10 @@ inline py::tuple forward(Trip& trip, bool save, py::list kept) {
     const int64_t values = rows * trip.saved_row.values,
                   size = values + rows * trip.saved_row.states;
     saved = bytes_of(trip.dtype) == 2
-                ? METHOD(trip.input, new_empty)(size, py::arg("dtype") = torch().float32)
+                ? ATTRIBUTE(trip.input, new_empty)(size, py::arg("dtype") = torch().float32)
                 : trip.empty(size);
-    if (trip.layout.has_padding) METHOD(METHOD(saved, narrow)(0, values, size - values), zero_)();
+    if (trip.layout.has_padding)
+      ATTRIBUTE(ATTRIBUTE(saved, narrow)(0, values, size - values), zero_)();
     const int64_t bytes = trip.weights.packed_bytes(true) + trip.weights.joined_bytes();
     if (bytes <= std::max(kAlwaysKeptBytes, size * trip.kernels.value_bytes() / 4)) {
       for_backward = trip.packed(true);
@@ -61,8 +62,8 @@ class WeightGradients {
   WeightGradients(Trip& trip, py::handle saved, py::handle d_terms, py::handle d_recurrent)
       : trip_(trip),
         saved_(saved),
-        d_terms_(METHOD(d_terms, t)()),
-        d_recurrent_(d_recurrent.is_none() ? d_terms_ : METHOD(d_recurrent, t)()),
+        d_terms_(ATTRIBUTE(d_terms, t)()),
+        d_recurrent_(d_recurrent.is_none() ? d_terms_ : ATTRIBUTE(d_recurrent, t)()),
         results_(trip.call.weights.size()),
         products_(results_.size()) {
     const int64_t sums = int64_t{trip.weights.scans()} * trip.layout.slots.batch;
@@ -75,7 +76,7 @@ class WeightGradients {
     const int directions = trip_.call.directions, first = trip_.weights.index(layer * directions);
     const int second = trip_.weights.index(layer * directions + 1);
     const auto multiply = [&](int place, const py::object& gradients, const py::object& states) {
-      const py::object product = METHOD(gradients, mm)(states);
+      const py::object product = ATTRIBUTE(gradients, mm)(states);
       if (directions == 1) results_[first + place] = product;
       if (directions == 2) products_[first + place] = products_[second + place] = product;
     };
@@ -90,10 +91,10 @@ class WeightGradients {
     if (directions == 1 || trip_.layout.rows < kLaunchWorth / wasted) {
       return multiply(1, d_recurrent_, previous);
     }
-    const py::tuple gradients = METHOD(d_recurrent_, chunk)(2),
-                    states = METHOD(previous, chunk)(2, 1);
-    results_[first + 1] = METHOD(gradients[0], mm)(states[0]);
-    results_[second + 1] = METHOD(gradients[1], mm)(states[1]);
+    const py::tuple gradients = ATTRIBUTE(d_recurrent_, chunk)(2),
+                    states = ATTRIBUTE(previous, chunk)(2, 1);
+    results_[first + 1] = ATTRIBUTE(gradients[0], mm)(states[0]);
+    results_[second + 1] = ATTRIBUTE(gradients[1], mm)(states[1]);
   }
 
   // One launch gives the rest storage of their own.
@@ -115,8 +116,9 @@ class WeightGradients {
 
 // Returns the gradients of the input, the weights, h0 and c0. It takes the weights in `kept`, if
 // there are any, which frees them.
-inline py::tuple backward(Trip& trip, py::list kept, py::handle saved, py::handle d_output,
-                          py::handle d_h_n, py::handle d_c_n, const py::tuple& wanted) {
+inline py::tuple backward(Trip& trip, py::list kept, py::handle saved, const py::tuple& d_results,
+                          const py::tuple& wanted) {
+  const py::object d_output = d_results[0], d_h_n = d_results[1], d_c_n = d_results[2];
   const CallView& call = trip.call;
   const int64_t rows = trip.layout.rows;
   const bool wants_input = FIELD(wanted, input).cast<bool>();
@@ -127,7 +129,7 @@ inline py::tuple backward(Trip& trip, py::list kept, py::handle saved, py::handl
     packed = trip.packed(true);
     w_ih = trip.pack(py::none(), packed);
   } else {
-    std::tie(packed, w_ih) = METHOD(kept, pop)().cast<std::pair<py::object, py::list>>();
+    std::tie(packed, w_ih) = ATTRIBUTE(kept, pop)().cast<std::pair<py::object, py::list>>();
   }
   const py::object d_h0 = wants_state && !call.h0.is_none() ? trip.empty_states() : py::none();
   const py::object d_c0 = wants_state && !call.c0.is_none() ? trip.empty_states() : py::none();
@@ -146,14 +148,14 @@ inline py::tuple backward(Trip& trip, py::list kept, py::handle saved, py::handl
   if (products) buffers.bias_sums = products->bias_sums;
   trip.begin(true, buffers);
 
-  py::object d_above = d_output.is_none()      ? METHOD(trip.input, new_zeros)(rows, trip.width)
+  py::object d_above = d_output.is_none()      ? ATTRIBUTE(trip.input, new_zeros)(rows, trip.width)
                        : trip.layout.compacted ? trip.to_rows(d_output)
-                                               : py::reinterpret_borrow<py::object>(d_output);
+                                               : d_output;
   for (int layer = trip.layers - 1; layer >= 0; --layer) {
     trip.scan(layer, d_above, d_terms, memory(d_recurrent));
     if (products) products->add(layer);
     if (layer > 0 || wants_input) {
-      d_above = w_ih[layer].is_none() ? d_terms : METHOD(d_terms, mm)(w_ih[layer]);
+      d_above = w_ih[layer].is_none() ? d_terms : ATTRIBUTE(d_terms, mm)(w_ih[layer]);
     }
   }
   py::list d_weights(call.weights.size());

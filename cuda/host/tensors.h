@@ -5,16 +5,7 @@
 #include "cuda/runtime.h"
 #include "cuda/scan.h"
 
-// An attribute of a Python object. The name is made a Python string only once.
-#define METHOD(object, name)                                        \
-  [](pybind11::handle owner) {                                      \
-    static PyObject* const key = PyUnicode_InternFromString(#name); \
-    return pybind11::getattr(owner, key);                           \
-  }(object)
-
 namespace pyopinion::cuda {
-
-namespace py = pybind11;
 
 inline Dtype dtype_of(Format format) {
   constexpr Dtype kDtypes[] = {Dtype::kFloat32, Dtype::kFloat32, Dtype::kFloat16, Dtype::kBfloat16,
@@ -44,17 +35,9 @@ inline const Torch& torch() {
 // Null for None.
 inline char* memory(py::handle tensor) { return TensorView(tensor, "a buffer").data<char>(); }
 
-// DLPack does not show this.
-inline bool is_negated(py::handle tensor) { return METHOD(tensor, is_neg)().cast<bool>(); }
-
-class Tensors {
- public:
-  TensorView strided(py::handle object, const char* name) const {
-    return TensorView(object, name).on(device_ < 0 ? DeviceKind::kCpu : DeviceKind::kCuda, device_);
-  }
-
- private:
-  int device_ = current_device();
-};
+inline TensorView on_device(py::handle tensor, const char* name) {
+  const int device = current_device();
+  return TensorView(tensor, name).on(device < 0 ? DeviceKind::kCpu : DeviceKind::kCuda, device);
+}
 
 }  // namespace pyopinion::cuda

@@ -30,8 +30,8 @@ class Trip {
   Trip(const py::tuple& fields, const Kernels& kernels, const py::tuple& tables, Stream stream)
       : call(fields),
         kernels(kernels),
-        layout(tensors_, tables),
-        weights(tensors_, call, kernels, stream),
+        layout(tables),
+        weights(call, kernels, stream),
         input(FIELD(fields, input)),
         dtype(dtype_of(kernels.format)),
         layers(weights.scans() / call.directions),
@@ -39,14 +39,10 @@ class Trip {
         saved_row(kernels.cell, kernels.hidden, layers, call.directions, bytes_of(dtype)),
         resets_(FIELD(fields, resets)),
         stream_(stream) {
-    const TensorView view = tensors_.strided(input, "input").of(dtype);
+    const TensorView view = on_device(input, "input").of(dtype);
     if (call.projected && view.size(-1) != width * kernels.gates) view.fail("has the wrong width");
   }
 
- private:
-  const Tensors tensors_;
-
- public:
   const CallView call;
   const Kernels& kernels;
   const Layout layout;
@@ -59,13 +55,13 @@ class Trip {
 
   template <class... Sizes>
   py::object empty(Sizes... sizes) const {
-    return METHOD(input, new_empty)(sizes...);
+    return ATTRIBUTE(input, new_empty)(sizes...);
   }
 
   // Scans never write padding, so whatever has some and is read whole starts as zeros.
   template <class... Sizes>
   py::object empty_rows(Sizes... sizes) const {
-    return layout.has_padding ? METHOD(input, new_zeros)(sizes...) : empty(sizes...);
+    return layout.has_padding ? ATTRIBUTE(input, new_zeros)(sizes...) : empty(sizes...);
   }
 
   py::object scratch(int64_t bytes) const { return empty(ceil_div(bytes, bytes_of(dtype))); }
@@ -100,7 +96,7 @@ class Trip {
     if (clear_padding && layout.has_padding) {
       whole = copied(tensor, view.size(0), view.size(1), view.size(2));
     }
-    return METHOD(whole, flatten)(0, 1);
+    return ATTRIBUTE(whole, flatten)(0, 1);
   }
 
   // Shaped as the input.
@@ -109,18 +105,18 @@ class Trip {
     const int64_t steps = call.input.size(0), batch = call.input.size(1);
     const int64_t columns = TensorView(rows, "rows").size(1);
     if (layout.compacted) return copied(rows, steps, batch, columns);
-    return METHOD(rows, view)(steps, batch, columns);
+    return ATTRIBUTE(rows, view)(steps, batch, columns);
   }
 
   // [rows, width]: the h that a layer's product read, or from `layers` on, a layer's output.
   py::object saved_state(py::handle saved, int index) const {
     const int bytes = bytes_of(dtype);
     auto typed = py::reinterpret_borrow<py::object>(saved);
-    if (bytes == 2) typed = METHOD(saved, view)(METHOD(input, dtype));
+    if (bytes == 2) typed = ATTRIBUTE(saved, view)(ATTRIBUTE(input, dtype));
     const auto start =
-        METHOD(typed, storage_offset)().cast<int64_t>() + state_offset(index) / bytes;
-    return METHOD(typed, as_strided)(py::make_tuple(layout.rows, width), py::make_tuple(width, 1),
-                                     start);
+        ATTRIBUTE(typed, storage_offset)().cast<int64_t>() + state_offset(index) / bytes;
+    return ATTRIBUTE(typed, as_strided)(py::make_tuple(layout.rows, width),
+                                        py::make_tuple(width, 1), start);
   }
 
   // Where that begins, in bytes.
@@ -133,7 +129,7 @@ class Trip {
     backward_ = backward;
     const int batch = layout.slots.batch;
     const auto state = [&](py::handle tensor, const char* name) {
-      tensors_.strided(tensor, name).of(dtype).shaped({weights.scans(), batch, kernels.hidden});
+      on_device(tensor, name).of(dtype).shaped({weights.scans(), batch, kernels.hidden});
       return hold(readable(tensor));
     };
     Scan& scan = first_;
@@ -150,7 +146,7 @@ class Trip {
       scan.initial[part] = state(buffers.initial[part], part ? "the initial c" : "the initial h");
       scan.final[part] = memory(buffers.final[part]);
     }
-    const TensorView saved = tensors_.strided(buffers.saved, "saved");
+    const TensorView saved = on_device(buffers.saved, "saved");
     if (saved.of(dtype_of(value_format(scan.format))).contiguous() &&
         saved.elements() < layout.rows * (saved_row.values + saved_row.states)) {
       saved.fail("is too small");
@@ -164,7 +160,7 @@ class Trip {
 
   // The tensors are as in Scan.
   void scan(int layer, py::handle tensor, py::handle output, char* recurrent) const {
-    const TensorView given = tensors_.strided(tensor, "a scan's input").of(dtype);
+    const TensorView given = on_device(tensor, "a scan's input").of(dtype);
     if (given.elements() != layout.rows * width * (backward_ ? 1 : kernels.gates)) {
       given.fail("has the wrong shape");
     }
@@ -199,30 +195,32 @@ class Trip {
     const TensorView view(tensor, "a scan's input");
     const bool aligned = reinterpret_cast<uintptr_t>(view.data()) % kQuadBytes == 0 &&
                          view.elements() * bytes_of(dtype) % 4 == 0;
-    if (!view || (aligned && METHOD(tensor, is_contiguous)().cast<bool>() && !is_negated(tensor))) {
+    if (!view ||
+        (aligned && ATTRIBUTE(tensor, is_contiguous)().cast<bool>() && !is_negated(tensor))) {
       return py::reinterpret_borrow<py::object>(tensor);
     }
     const py::object copy = empty(view.elements() + 1);
-    return METHOD(METHOD(copy, resize_)(METHOD(tensor, shape)), copy_)(tensor);
+    return ATTRIBUTE(ATTRIBUTE(copy, resize_)(ATTRIBUTE(tensor, shape)), copy_)(tensor);
   }
 
   template <class... Sizes>
   py::object copied(py::handle source, Sizes... sizes) const {
-    const py::object target = METHOD(source, new_empty)(sizes...);
-    const py::object resolved = is_negated(source) ? METHOD(source, resolve_neg)()
+    const py::object target = ATTRIBUTE(source, new_empty)(sizes...);
+    const py::object resolved = is_negated(source) ? ATTRIBUTE(source, resolve_neg)()
                                                    : py::reinterpret_borrow<py::object>(source);
-    copy_rows(tensors_, layout, resolved, target, stream_);
+    copy_rows(layout, resolved, target, stream_);
     return target;
   }
 
   // A word for each row, which is the least that a kernel can fetch ahead.
   py::object reset_words() const {
-    const TensorView view = tensors_.strided(resets_, "resets").of(Dtype::kBool);
+    const TensorView view = on_device(resets_, "resets").of(Dtype::kBool);
     if (call.directions != 1) view.fail("needs one direction");
     const int64_t first = call.input.size(0);
     call.input.dimensions() == 2 ? view.shaped({first}) : view.shaped({first, call.input.size(1)});
-    const py::object words = METHOD(resets_, int)();
-    return layout.compacted ? to_rows(METHOD(words, unsqueeze)(-1)) : METHOD(words, contiguous)();
+    const py::object words = ATTRIBUTE(resets_, int)();
+    return layout.compacted ? to_rows(ATTRIBUTE(words, unsqueeze)(-1))
+                            : ATTRIBUTE(words, contiguous)();
   }
 
   char* hold(py::object tensor) { return memory(held_.emplace_back(std::move(tensor))); }

@@ -9,12 +9,8 @@ namespace pyopinion::cuda {
 // The weights of a call, each checked as it is used. One launch serves up to six layers.
 class Weights {
  public:
-  Weights(const Tensors& tensors, const CallView& call, const Kernels& kernels, Stream stream)
-      : tensors_(tensors),
-        call_(call),
-        kernels_(kernels),
-        stream_(stream),
-        dtype_(dtype_of(kernels.format)) {
+  Weights(const CallView& call, const Kernels& kernels, Stream stream)
+      : call_(call), kernels_(kernels), stream_(stream), dtype_(dtype_of(kernels.format)) {
     const int count = static_cast<int>(call_.weights.size()), directions = call_.directions;
     if (directions < 1 || directions > 2 || count == 0 || count % (per_scan() * directions)) {
       throw py::value_error("the weights make no whole layers");
@@ -114,7 +110,7 @@ class Weights {
   char* weight(const py::list& all, int scan, Place place) const {
     constexpr const char* kNames[] = {"w_ih", "w_hh", "b_ih", "b_hh"};
     const py::object tensor = all[index(scan) + place];
-    const TensorView view = tensors_.strided(tensor, kNames[place]).required().of(dtype_);
+    const TensorView view = on_device(tensor, kNames[place]).required().of(dtype_);
     if (place >= kInputBias) return view.shaped({kernels_.gate_units()}).contiguous().data<char>();
     return view.shaped({kernels_.gate_units(), columns(scan, place)}).contiguous().data<char>();
   }
@@ -145,7 +141,6 @@ class Weights {
     blocks_ = count_ = 0;
   }
 
-  const Tensors& tensors_;
   const CallView& call_;
   const Kernels& kernels_;
   const Stream stream_;

@@ -18,7 +18,6 @@ from pyopinion.io.files import STDIN
 if TYPE_CHECKING:
     from pyopinion.model import Model
     from pyopinion.output.renderer import Result
-    from pyopinion.training.run import Run
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:
@@ -101,7 +100,6 @@ def print_scores(scores: "Result", args: argparse.Namespace) -> None:
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
-    """The options that `run_from` reads."""
     parser.add_argument("--out", metavar="MODEL", required=True, help="the model file to write")
     parser.add_argument("--seed", metavar="N", type=int, default=0, help="(default: 0)")
     parser.add_argument("--resume", action="store_true", help="continue an interrupted run")
@@ -110,7 +108,7 @@ def add_run(parser: argparse.ArgumentParser) -> None:
     add_device(parser)
 
 
-def run_from(args: argparse.Namespace) -> "Run":
-    from pyopinion.training.run import Run
-
-    return Run(args.out, args.seed, args.device, args.resume, args.plot, args.quiet)
+def given(args: argparse.Namespace, *left_out: str) -> dict[str, Any]:
+    """The options that have values. They are named as the keywords of the command's function."""
+    others = {"run", "version", *left_out}
+    return {k: value for k, value in vars(args).items() if k not in others and value is not None}

@@ -11,22 +11,17 @@ examples:
 """
 
 import argparse
+from functools import partial
 
-from pyopinion.cli.arguments import add_device, add_json, print_scores
-from pyopinion.cli.train_spans import add_training, training_from
+from pyopinion.cli.arguments import add_device, add_json, given, print_scores
+from pyopinion.cli.train_spans import add_training
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True)
-    spans, compare = (
-        actions.add_parser(
-            name, help=summary, description=__doc__, formatter_class=parser.formatter_class
-        )
-        for name, summary in (
-            ("spans", "train and test on each fold"),
-            ("compare", "compare two runs"),
-        )
-    )
+    add = partial(actions.add_parser, description=__doc__, formatter_class=parser.formatter_class)
+    spans = add("spans", help="train and test on each fold")
+    compare = add("compare", help="compare two runs")
     add_training(spans)
     spans.add_argument("--folds", metavar="K", type=int, default=10, help="(default: 10)")
     spans.add_argument("--only", metavar="K", type=int, nargs="+", help="run just these, from 0")
@@ -45,8 +40,4 @@ def run(args: argparse.Namespace) -> None:
     if args.action == "compare":
         print_scores(compare(*args.runs), args)
     else:
-        own = {
-            name: getattr(args, name)
-            for name in ("folds", "only", "out", "seed", "quiet", "device")
-        }
-        print_scores(cross_validate(args.data, **training_from(args), **own), args)
+        print_scores(cross_validate(**given(args, "action", "json")), args)

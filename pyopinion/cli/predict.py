@@ -41,13 +41,8 @@ def run(args: argparse.Namespace) -> None:
     keys_until = "wanted" if form != "csv" else "pause" if args.out is None else "end"
     with arguments.destination(args.out, form, [args.file, args.model]) as out:
         model = arguments.model_from(args)
-        with open_table(
-            args.file,
-            {"text": args.text},
-            or_lines=True,
-            encoding=args.encoding,
-            keys_until=keys_until,
-        ) as table:
+        options = {"or_lines": True, "encoding": args.encoding, "keys_until": keys_until}
+        with open_table(args.file, {"text": args.text}, **options) as table:
             write_predictions(model, table, out, form, args.explain)
     if form == "csv" and table.late_keys:
         cause = "came after the header was written: with --out they would have columns"

@@ -11,7 +11,7 @@ examples:
 
 import argparse
 
-from pyopinion.cli.arguments import add_encoding, add_json, print_scores
+from pyopinion.cli.arguments import add_encoding, add_json, given, print_scores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,5 +26,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from pyopinion.spans import score
 
-    options = {name: getattr(args, name) for name in ("fold", "split", "encoding")}
-    print_scores(score(args.gold, args.predicted, **options), args)
+    print_scores(score(**given(args, "json")), args)

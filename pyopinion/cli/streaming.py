@@ -24,9 +24,8 @@ def write_predictions(
     name = "standard input" if table.path == STDIN else Path(table.path or "table").name
     renderer = model.renderer(explain)
     gold = _own_labels(table) if form == "html" and renderer.gold_is_a_label else None
-    write_records(
-        _records(model, table, out, explain, gold), renderer, out, form, name, table.columns
-    )
+    records = _records(model, table, out, explain, gold)
+    write_records(records, renderer, out, form, name, table.columns)
 
 
 def _own_labels(table: Table) -> int | None:
@@ -47,13 +46,8 @@ def _records(
         for chunk in chunks(rows, lambda row: len(row[0]), waiting):
             predictions = model.predict([text for text, _ in chunk], explain=explain)
             for (text, cells), prediction in zip(chunk, predictions, strict=True):
-                yield Record(
-                    text,
-                    cells,
-                    prediction,
-                    next(numbers),
-                    None if gold is None else cell_text(cells[gold]),
-                )
+                label = None if gold is None else cell_text(cells[gold])
+                yield Record(text, cells, prediction, next(numbers), label)
             out.flush()
             if table.share_read:
                 advance(bar, table.share_read())

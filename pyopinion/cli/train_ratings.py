@@ -12,7 +12,7 @@ examples:
 
 import argparse
 
-from pyopinion.cli.arguments import add_columns, add_encoding, add_run, run_from
+from pyopinion.cli.arguments import add_columns, add_encoding, add_run, given
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,16 +52,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from pyopinion.ratings import train
 
-    names = (
-        "dev",
-        "vectors",
-        "recipe",
-        "encoder",
-        "composer",
-        "epochs",
-        "precision",
-        "text",
-        "label",
-        "encoding",
-    )
-    train(args.data, **{name: getattr(args, name) for name in names}, **vars(run_from(args)))
+    train(**given(args))

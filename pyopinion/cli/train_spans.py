@@ -12,7 +12,7 @@ examples:
 import argparse
 from typing import Any
 
-from pyopinion.cli.arguments import add_encoding, add_run, run_from
+from pyopinion.cli.arguments import add_encoding, add_run, given
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "dev": {"metavar": "FILE", "help": "chooses the best epoch (default: a tenth of DATA)"},
@@ -36,16 +36,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def add_training(parser: argparse.ArgumentParser) -> None:
-    """The options that `training_from` reads."""
     parser.add_argument("data", metavar="DATA", help="the labelled corpus")
     for name, option in _OPTIONS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", **option)
     add_encoding(parser)
-
-
-def training_from(args: argparse.Namespace) -> dict[str, Any]:
-    names = [*_OPTIONS, "encoding"]
-    return {name: value for name in names if (value := getattr(args, name)) is not None}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,4 +51,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from pyopinion.spans import train
 
-    train(args.data, fold=args.fold, **training_from(args), **vars(run_from(args)))
+    train(**given(args))

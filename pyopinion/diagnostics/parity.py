@@ -35,9 +35,7 @@ def call_errors(layer: nn.Recurrent, call: Call) -> dict[str, float]:
         zip(("output", "h_n", "c_n"), map(relative_error, actual, expected), strict=False)
     )
 
-    d_results = [
-        torch.randn(tensor.shape).to(tensor) for tensor in actual
-    ]  # the same on any device
+    d_results = [torch.randn(own.shape).to(own) for own in actual]  # the same on any device
     gradients = (_gradients(ours, actual, d_results), _gradients(exact, expected, d_results))
     given = [
         name

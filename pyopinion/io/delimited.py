@@ -4,6 +4,7 @@ import csv
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from operator import methodcaller
 from typing import NamedTuple
 
@@ -58,6 +59,7 @@ def records(
     width = len(names)
     separator = top.separator if width > 1 else ","
     spaced = width > 1 and all(cell.startswith(" ") for cell in names[1:])
+    reader = partial(csv.reader, delimiter=separator, skipinitialspace=spaced, strict=True)
     split = methodcaller("split", separator, -1 if width > 1 else 0)
     used: list[Line] = []  # by the record that is being read
     unread: deque[Line] = deque()
@@ -75,9 +77,7 @@ def records(
 
     while True:
         try:
-            for cells in csv.reader(
-                feed(), delimiter=separator, skipinitialspace=spaced, strict=True
-            ):
+            for cells in reader(feed()):
                 rows_of_their_own = (len(split(text)) == width for _, text in used if text)
                 if len(used) > 1 and separator == "\t" and all(rows_of_their_own):
                     break

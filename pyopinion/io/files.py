@@ -16,6 +16,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pyopinion.errors import FilePath, InputError
@@ -142,9 +143,8 @@ def share_reader(stream: Stream) -> Callable[[], float] | None:
     """A function that tells how much of the file on disk has been read; None for a pipe."""
     if stream.closed or not stat.S_ISREG((status := os.fstat(stream.fileno())).st_mode):
         return None
-    return lambda: (
-        1 if stream.closed else os.lseek(stream.fileno(), 0, os.SEEK_CUR) / status.st_size
-    )
+    position = partial(os.lseek, stream.fileno(), 0, os.SEEK_CUR)
+    return lambda: 1 if stream.closed else position() / status.st_size
 
 
 def pauses_after(stream: Stream, line: int) -> bool:
@@ -165,10 +165,8 @@ def _decoded(stream: Stream, path: FilePath, encoding: str | None) -> io.TextIOW
         encoding = json.detect_encoding(start)
     elif encoding is None and b"\0" in start[:2]:  # NULs are valid UTF-8
         order = "be" if start[0] == 0 else "le"
-        cause = (
-            f"this is not text in UTF-8: for UTF-16 with no mark, give --encoding utf-16-{order}"
-        )
-        raise InputError(cause, path, 1)
+        cure = f"for UTF-16 with no mark, give --encoding utf-16-{order}"
+        raise InputError(f"this is not text in UTF-8: {cure}", path, 1)
     try:
         return io.TextIOWrapper(stream, encoding or "utf-8", newline="")
     except LookupError:

@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import Any, Protocol, TypeGuard
 
 from pyopinion.errors import FilePath, InputError
-from pyopinion.io import columns, delimited, files, records
+from pyopinion.io import columns, delimited, files
 from pyopinion.io.columns import Wanted
 from pyopinion.io.files import Line, Stream
+from pyopinion.io.records import Record, Records, of_array
 
 HEADER_ROWS = 50  # the header is among the first so many rows
 KEY_RECORDS = 1000  # JSON's wanted keys are among those of the first so many records
@@ -114,20 +115,21 @@ def open_table(
         elif stream.peek().startswith(_WORKBOOKS):
             yield _workbook(stream, wanted, source)
         elif _JSON_ARRAY.match(stream.peek()):
-            yield json_table(records.of_array(files.text_of(stream, source, encoding), source))
+            yield json_table(of_array(files.text_of(stream, source, encoding), source))
         else:
             suffix = Path(str(stream.name).lower()).suffix
             certain = not or_lines or suffix in _TABLE_SUFFIXES or any(wanted.values())
             lines = files.lines_of(stream, source, encoding)
             # A pipe's writer may await an answer to its first line, even a blank one.
-            head = _take(lines, stream, not certain, lambda head: bool(head[-1][1].strip()))
+            pauses = partial(files.pauses_after, stream)
+            head = list(_until(lines, lambda n, text: text.strip() or (not certain and pauses(n))))
             first = head[-1][1] if head else ""
             if _MARKUP.match(first) and (certain or suffix in (".xml", ".html", ".xls")):
                 raise InputError("this is XML or HTML: save the table as CSV or Excel", source)
             if _JSON_OBJECT.match(first) or "json" in suffix:
                 table = json_table(files.json_objects(chain(head, lines), source))
             else:
-                table = _text_table(head, lines, stream, wanted, source, certain)
+                table = _text_table(head, lines, pauses, wanted, source, certain)
             yield replace(table, share_read=table.share_read or files.share_reader(stream))
 
 
@@ -141,30 +143,25 @@ def table_of_lines(lines: Iterable[Line], path: FilePath) -> Table:
     return Table(path, ["text"], [0], ((number, [text]) for number, text in lines))
 
 
-def _take(
-    lines: Iterator[Line], stream: Stream, or_pause: bool, enough: Callable[[list[Line]], bool]
-) -> list[Line]:
-    taken = []
+def _until(lines: Iterator[Line], is_last: Callable[[int, str], object]) -> Iterator[Line]:
     for line in lines:
-        taken.append(line)
-        if enough(taken) or (or_pause and files.pauses_after(stream, line[0])):
-            break
-    return taken
+        yield line
+        if is_last(*line):
+            return
 
 
 def _text_table(
     head: list[Line],
     lines: Iterator[Line],
-    stream: Stream,
+    pauses_after: Callable[[int], bool],
     wanted: Wanted,
     path: FilePath,
     certain: bool,
 ) -> Table:
     """`head` ends with the first line that is not blank."""
-    pauses_after = partial(files.pauses_after, stream)
     may_be_table = certain or delimited.read_top(head, wanted).header.several
     if head and may_be_table and not pauses_after(head[-1][0]):
-        head += _take(lines, stream, True, lambda taken: len(taken) == HEADER_ROWS)
+        head += islice(_until(lines, lambda number, _: pauses_after(number)), HEADER_ROWS)
     top = delimited.read_top(head, wanted)
     if not certain and not top.is_surely_a_table():
         return table_of_lines(chain(head, lines), path)
@@ -212,11 +209,7 @@ def _grid(
 
 
 def _json_table(
-    stream: Stream,
-    wanted: Wanted,
-    path: FilePath,
-    keys_until: str,
-    found: Iterator[records.Record],
+    stream: Stream, wanted: Wanted, path: FilePath, keys_until: str, found: Iterator[Record]
 ) -> Table:
     def enough(count: int, line: int, keys: Iterable[str]) -> bool:
         if keys_until == "wanted":
@@ -226,7 +219,7 @@ def _json_table(
         settled = keys_until == "wanted" and count == KEY_RECORDS
         return settled or (may_stop and columns.has_all(list(keys), wanted))
 
-    seen = records.Records(found, enough)
+    seen = Records(found, enough)
     names = list(seen.keys) or [name or role for role, name in wanted.items()]
     chosen = columns.find(names, wanted, path, None)
     rows = seen.rows([names[index] for index in chosen], wanted, path)
@@ -298,20 +291,13 @@ def _workbook(stream: Stream, wanted: Wanted, path: FilePath) -> Table:
 
     try:
         book = CalamineWorkbook.from_filelike(files.seekable(stream))
-        sheets = {
-            sheet.name: book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(
-                skip_empty_area=False
-            )
-            for sheet in book.sheets_metadata
-            if sheet.visible == SheetVisibleEnum.Visible
-        }
+        shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+        read = partial(book.get_sheet_by_name, load_merged_cells=False)
+        sheets = {name: read(name).to_python(skip_empty_area=False) for name in shown}
     except (CalamineError, OSError) as error:
         raise InputError(f"cannot be read as an Excel workbook: {error}", path) from None
-    tops = {
-        name: [list(map(cell_text, row)) for row in grid[:HEADER_ROWS]]
-        for name, grid in sheets.items()
-        if grid
-    }
+    grids = ((name, grid[:HEADER_ROWS]) for name, grid in sheets.items() if grid)
+    tops = {name: [list(map(cell_text, row)) for row in grid] for name, grid in grids}
     if not tops:
         raise InputError("the workbook is empty", path)
     headers = {name: columns.find_header(top, wanted) for name, top in tops.items()}

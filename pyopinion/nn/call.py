@@ -10,6 +10,7 @@ from pyopinion.nn.cells import CELL_BY_NAME, Cell
 
 # The output, h_n and c_n. Only a cell with two states has a c_n.
 Outputs = tuple[Tensor, Tensor, Tensor | None]
+Optionals = Sequence[Tensor | None]
 
 
 class Call(NamedTuple):
@@ -119,6 +120,11 @@ class Call(NamedTuple):
         return shape[0] * shape[1] if len(shape) == 3 else shape[0]
 
 
+def are_dense(tensors: Sequence[Tensor]) -> bool:
+    """Whether kernels can read them as they are."""
+    return all(map(Tensor.is_contiguous, tensors)) and not any(map(Tensor.is_neg, tensors))
+
+
 def cast_outputs(outputs: Outputs, dtype: torch.dtype) -> Outputs:
     output, h_n, c_n = outputs
     return output.to(dtype), h_n.to(dtype), None if c_n is None else c_n.to(dtype)
@@ -137,10 +143,10 @@ class Results(NamedTuple):
 
 
 class Gradients(NamedTuple):
-    """What `backward(call, saved, d_output, d_h_n, d_c_n, wanted, context)` returns.
+    """What `backward(call, saved, d_results, wanted, context)` returns.
 
-    Incoming gradients may be None, for zeros. Each result is contiguous, with storage of its own,
-    and is None where it was not wanted or its argument was None or unread.
+    `d_results` follow Outputs, with None for zeros. Each result is contiguous, with storage of its
+    own, and is None where it was not wanted or its argument was None or unread.
     """
 
     input: Tensor | None

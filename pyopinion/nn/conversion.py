@@ -17,18 +17,7 @@ from pyopinion.nn.stand_in import StandIn, for_script, original_of
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 
-# Torch's class and ours.
-_PAIRS = [
-    (original_of(ours), ours)
-    for ours in (
-        modules.RNN,
-        modules.LSTM,
-        modules.GRU,
-        steps.RNNCell,
-        steps.LSTMCell,
-        steps.GRUCell,
-    )
-]
+_OURS = (modules.RNN, modules.LSTM, modules.GRU, steps.RNNCell, steps.LSTMCell, steps.GRUCell)
 _converted: dict[type, type] = {}
 
 
@@ -85,11 +74,11 @@ def torch_twin(layer: modules.Recurrent) -> torch.nn.Module:
 
 
 def converted_class(original: type) -> type | None:
-    pair = next((pair for pair in _PAIRS if issubclass(original, pair[0])), None)
-    if pair is None:
+    ours = next((ours for ours in _OURS if issubclass(original, original_of(ours))), None)
+    if ours is None:
         return None
     if original not in _converted:
-        torchs, ours = pair
+        torchs = original_of(ours)
         bases: tuple[type, ...] = (ours,) if original is torchs else (original, ours)
         if issubclass(ours, modules.FusedLayer):
             internals.let_dynamo_trace(modules.FusedLayer)

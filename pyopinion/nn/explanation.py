@@ -13,7 +13,6 @@ from torch.nn import Module, RNNBase, RNNCellBase
 from pyopinion.nn import forms, patching, route
 from pyopinion.nn.backends import fused
 from pyopinion.nn.call import Call
-from pyopinion.nn.cells import CELL_BY_NAME
 from pyopinion.nn.modules import FusedLayer, Recurrent
 from pyopinion.nn.patching import Sighting
 from pyopinion.nn.steps import FusedCell
@@ -37,13 +36,11 @@ def explain(model: Module, *inputs: Any, **options: Any) -> str:
 def _of_our_module(module: Any, input: Any, hx: Any = None, **options: Any) -> str:
     if isinstance(module, FusedCell):
         call = module.describe_call(input, hx)
-        takes = (input.is_cpu and fused.takes_unchecked(call)) or CELL_BY_NAME[
-            call.cell
-        ].twin is None
+        takes = (input.is_cpu and fused.takes_unchecked(call)) or call.record().twin is None
         if module.frozen_weights is None and not takes:
             return f"{_TORCHS}: {patching.STEP_OBSTACLE}"
-        return _of_call(module, call)
-    call = module.describe_call(input, hx, options.pop("lengths", None), **options)
+    else:
+        call = module.describe_call(input, hx, options.pop("lengths", None), **options)
     return _of_call(module, call)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.fx import Proxy
 
 from pyopinion.nn import forms, internals, route
-from pyopinion.nn.backends import fused
+from pyopinion.nn.backends import cpu
 from pyopinion.nn.call import Call, Outputs
 from pyopinion.nn.cells import CELL_BY_NAME
 from pyopinion.nn.forms import Hidden, Input, Lengths
@@ -34,7 +34,7 @@ class FusedLayer(torch.nn.RNNBase):
         """As torch.nn's. With `lengths`, padding is never read and its output is zero. Where
         `resets` is true, the state is zeroed before that step."""
         if lengths is None and resets is None and (results := self._at_once(input, hx)):
-            return results
+            return results  # type: ignore[no-any-return]
         if isinstance(input, Proxy):
             return record_for_fx(self, input, hx, lengths=lengths, resets=resets)
         call = self.describe_call(input, hx, lengths, resets)
@@ -48,16 +48,16 @@ class FusedLayer(torch.nn.RNNBase):
     def declared_sizes(self) -> Sizes:
         return Sizes(self.input_size, self.hidden_size, self.proj_size)
 
-    def _at_once(self, input: Input, hx: Hidden | None) -> tuple[Any, Any] | None:
+    def _at_once(self, input: Input, hx: Hidden | None) -> Any:
         if self.frozen_weights is not None:
-            return self.frozen_weights.run_dense(input, hx, False, self.batch_first)  # type: ignore[no-any-return]
+            return self.frozen_weights.run_dense(input, hx, False, self.batch_first)
         if torch.is_grad_enabled() or self.proj_size:
             return None
         if self.training and (self.dropout or getattr(self, "recurrent_dropout", 0)):
             return None
         directions = 2 if self.bidirectional else 1
         layer = (forms.cell_of(self), self._current_weights(), directions, bool(self.bias))
-        return fused.infer_dense(*layer, input, hx, self.batch_first)
+        return cpu.infer_dense(*layer, input, hx, self.batch_first)
 
     def _current_weights(self) -> list[Tensor]:
         return internals.weights_as_torch_reads_them(self)
@@ -110,10 +110,8 @@ class Recurrent(FusedLayer):
                 weight = torch.empty(shape, device=device, dtype=dtype)
                 setattr(self, name, torch.nn.Parameter(weight))
             self.reset_parameters()
-        is_number = isinstance(recurrent_dropout, int | float) and not isinstance(
-            recurrent_dropout, bool
-        )
-        if not is_number or not 0 <= recurrent_dropout <= 1:
+        is_number = isinstance(recurrent_dropout, int | float)
+        if not is_number or isinstance(recurrent_dropout, bool) or not 0 <= recurrent_dropout <= 1:
             raise ValueError(f"recurrent_dropout must be from 0 to 1, but is {recurrent_dropout!r}")
         self.recurrent_dropout = float(recurrent_dropout)
 

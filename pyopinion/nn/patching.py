@@ -4,13 +4,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from pyopinion.nn import forms, internals, route, steps
-from pyopinion.nn.backends import cpu_step, fused
+from pyopinion.nn.backends import autograd, cpu, cpu_step, fused
 from pyopinion.nn.call import Call
 from pyopinion.nn.cells import CELL_BY_NAME
 from pyopinion.nn.validation import Sizes
@@ -28,6 +29,7 @@ class Sighting(NamedTuple):
 
 Watcher = Callable[[Sighting], None]
 Clock = Callable[[], float]
+Function = Callable[..., Any]
 UNPATCHED = "it is torch's own; convert it with pyopinion.accelerate, or call pyopinion.patch_torch"
 
 STEP_OBSTACLE = "our cells take plain float32 and float64 CPU tensors, outside autocast and tracers"
@@ -90,9 +92,9 @@ def _update() -> None:
 
 
 def _register(library: torch.library.Library, cell: str, operator: str) -> None:
-    forms_of_call = {
+    forms_of_call: dict[str, tuple[Function, Function]] = {
         f"{operator}.input": (_run_dense, _describe_dense),
-        f"{operator}.data": (_run_packed, _describe_packed),
+        f"{operator}.data": (partial(_run_stack, _describe_packed), _describe_packed),
         f"{operator}_cell": (_run_step, _describe_step),
     }
     for name, (run, describe) in forms_of_call.items():
@@ -104,13 +106,7 @@ def _register(library: torch.library.Library, cell: str, operator: str) -> None:
                 library.impl(name, kernel, key, with_keyset=True)
 
 
-def _kernel(
-    name: str,
-    cell: str,
-    run: Callable[..., Any],
-    describe: Callable[..., Call],
-    torchs: Callable[..., Any],
-) -> Callable[..., Any]:
+def _kernel(name: str, cell: str, run: Function, describe: Function, torchs: Function) -> Function:
     def kernel(keys: Any, *arguments: Any) -> Any:
         clock = _watchers[-1][1] if _watchers else None
         started = clock() if clock else 0.0
@@ -121,7 +117,7 @@ def _kernel(
             obstacle = None
         if clock and not internals.is_traced():
             seconds = clock() - started
-            w_hh = arguments[3] if run is _run_step else arguments[2 + (run is _run_packed)][1]
+            w_hh = arguments[3] if run is _run_step else arguments[3 - (run is _run_dense)][1]
             sighting = Sighting(name, w_hh, obstacle, seconds, lambda: describe(cell, *arguments))
             for watcher, _ in _watchers:
                 watcher(sighting)
@@ -134,7 +130,7 @@ def _kernel(
 # must run, the reason. That includes bad calls, which so get torch's own errors.
 
 
-def _describe_stack(
+def _describe_packed(
     cell: str,
     input: Tensor,
     batch_sizes: Tensor | None,
@@ -152,17 +148,13 @@ def _describe_stack(
         weights, w_hr = forms.split_w_hr(weights, bias)
     h0, c0 = forms.as_states(cell, hx, 3)
     call = Call(input, weights, h0, c0, None, batch_sizes, None, cell, directions, bias, False)
-    if w_hr or (train and dropout):
-        call = call._replace(w_hr=w_hr, dropout=dropout if train and layers > 1 else 0.0)
-    return call
+    dropout = dropout if train and layers > 1 else 0.0
+    return call._replace(w_hr=w_hr, dropout=dropout) if w_hr or dropout else call
 
 
 def _describe_dense(cell: str, input: Tensor, *rest: Any) -> Call:
     *options, batch_first = rest
-    return _describe_stack(cell, input.transpose(0, 1) if batch_first else input, None, *options)
-
-
-_describe_packed = _describe_stack
+    return _describe_packed(cell, input.transpose(0, 1) if batch_first else input, None, *options)
 
 
 def _describe_step(cell: str, input: Tensor, hx: Any, *weights: Tensor) -> Call:
@@ -181,7 +173,7 @@ def _run_stack(describe: Callable[..., Call], cell: str, *arguments: Any) -> Any
         size, hidden = call.w_hr[0].shape if call.w_hr else (0, call.hidden())
         sizes = Sizes(call.input.shape[-1], hidden, size)
         if fused.takes_unchecked(call):
-            outputs = fused.run_directly(call)
+            outputs = autograd.run(call)
         elif (chosen := route.choose(call, sizes)).reason is None:
             outputs = route.follow(chosen)
         else:
@@ -194,20 +186,13 @@ def _run_stack(describe: Callable[..., Call], cell: str, *arguments: Any) -> Any
 def _run_dense(cell: str, *arguments: Any) -> Any:
     input, hx, weights, bias, layers, dropout, train, both_ways, batch_first = arguments
     if not (train and dropout) and len(weights) == layers * (1 + both_ways) * (4 if bias else 2):
-        pair = type(hx) is list
-        given = (input, tuple(hx) if pair else hx, batch_first)
-        if input.dim() == 3 and (
-            done := fused.infer_dense(cell, weights, 1 + both_ways, bias, *given)
-        ):
-            return (done[0], *done[1]) if pair else done
+        given = (1 + both_ways, bias, input, tuple(hx) if type(hx) is list else hx, batch_first)
+        if input.dim() == 3 and (done := cpu.infer_dense(cell, weights, *given)):
+            return (done[0], *done[1]) if type(hx) is list else done
     results = _run_stack(_describe_dense, cell, *arguments)
     if batch_first and type(results) is not str:
         return results[0].transpose(0, 1), *results[1:]
     return results
-
-
-def _run_packed(cell: str, *arguments: Any) -> Any:
-    return _run_stack(_describe_packed, cell, *arguments)
 
 
 def _run_step(cell: str, input: Tensor, hx: Any, *weights: Tensor) -> Any:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 
 from pyopinion.nn import internals
-from pyopinion.nn.backends import Backend, fused, onnx, reference, torch_kernel
+from pyopinion.nn.backends import Backend, autograd, fused, onnx, reference, torch_kernel
 from pyopinion.nn.call import Call, Outputs, cast_outputs
 from pyopinion.nn.validation import Sizes, check_counts, check_tensors
 
@@ -24,7 +24,7 @@ def run(call: Call, sizes: Sizes) -> Outputs:
     if _fits(call, sizes) and fused.takes_unchecked(call):
         # The binding checks everything in a tenth of Python's time, so Python only explains.
         try:
-            return fused.run_directly(call)
+            return autograd.run(call)
         except Exception as error:
             fault = error
         choose(call, sizes)

@@ -31,11 +31,7 @@ def check_tensors(call: Call, sizes: Sizes, autocast: bool) -> None:
     input, hidden = call.input, sizes.hidden
     rows, visible = call.record().gates * hidden, sizes.proj_size or hidden
     width = call.directions * rows if call.projected else sizes.features
-    if (
-        not autocast
-        and isinstance(call.weights[1], Tensor)
-        and input.dtype != call.weights[1].dtype
-    ):
+    if not autocast and getattr(call.weights[1], "dtype", input.dtype) != input.dtype:
         raise ValueError(
             f"input has dtype {input.dtype} but the weights have {call.weights[1].dtype}; "
             "convert one of them with .to()"

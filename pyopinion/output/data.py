@@ -22,9 +22,9 @@ def json_lines(records: Iterable[Record]) -> Iterator[str]:
         yield _JSON.encode(known | prediction.to_json()) + "\n"
 
 
-def json_array(records: Iterable[Record]) -> Iterator[str]:
+def json_array(lines: Iterable[str]) -> Iterator[str]:
     yield "["
-    for index, line in enumerate(json_lines(records)):
+    for index, line in enumerate(lines):
         yield ("," if index else "") + "\n" + line.rstrip()
     yield "\n]\n"
 

@@ -1,10 +1,10 @@
 """Writing predictions in one of the formats."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, TextIO
 
-from pyopinion.errors import InputError
 from pyopinion.output import data, report, terminal
 from pyopinion.output.renderer import Record, Renderer, Styled
 
@@ -18,24 +18,17 @@ def write_records(
     columns: Sequence[str],
 ) -> None:
     """Stream the records of the input that has this `name` and these `columns`."""
-    parts: Iterable[str]
-    match form:
-        case "text":
-            write_lines(map(renderer.styled, records), out)
-            return
-        case "jsonl":
-            parts = data.json_lines(records)
-        case "json":
-            parts = data.json_array(records)
-        case "csv":
-            parts = data.csv_lines(records, renderer, columns)
-        case "html":
-            parts = report.html_parts(records, renderer, name)
-        case _ if form in renderer.own_formats():
-            parts = renderer.own_formats()[form](records, columns)
-        case _:
-            raise InputError(f"{renderer.title.lower()} cannot be written as {form}")
-    write_parts(parts, out)
+    writers: dict[str, Callable[[], Iterable[str]]] = {
+        "jsonl": lambda: data.json_lines(records),
+        "json": lambda: data.json_array(data.json_lines(records)),
+        "csv": lambda: data.csv_lines(records, renderer, columns),
+        "html": lambda: report.html_parts(records, renderer, name),
+    }
+    if form == "text":
+        write_lines(map(renderer.styled, records), out)
+    else:
+        own = partial(renderer.own_format, form, records, columns)
+        write_parts(writers.get(form, own)(), out)
 
 
 def write_lines(lines: Iterable[Iterable[Styled]], out: TextIO) -> None:

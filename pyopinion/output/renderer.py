@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from pyopinion.errors import InputError
 
 
 class Result(Protocol):
@@ -35,6 +37,9 @@ class Record(NamedTuple):
     gold: Any = None  # what the input itself says: a label, or spans
 
 
+Records = Iterable[Record]
+
+
 class Renderer(ABC, Generic[Prediction]):
     """One model's predictions as cells, terminal text and HTML."""
 
@@ -63,9 +68,9 @@ class Renderer(ABC, Generic[Prediction]):
         """Those of a mistake's cells, after its row and text."""
         return ["gold"]
 
-    def own_formats(self) -> dict[str, Callable[[Iterable[Record], Sequence[str]], Iterable[str]]]:
-        """The writers of formats that only this task has, from records and input columns."""
-        return {}
+    def own_format(self, form: str, records: Records, columns: Sequence[str]) -> Iterable[str]:
+        """The text of a format that only this task has. `columns` are the input's."""
+        raise InputError(f"{self.title.lower()} cannot be written as {form}")
 
 
 def pieces(text: str, marks: Sequence[Mark]) -> Iterator[tuple[str, list[Mark], list[Mark]]]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,8 +84,5 @@ class Documents:
 
 def quoted(texts: list[str], tokens: Tokens) -> Iterator[Words]:
     """Each text's sentences, as written."""
-    bounds = edges(tokens.sentence_lengths)
-    starts, ends = tokens.starts[bounds[:-1]].tolist(), tokens.ends[bounds[1:] - 1].tolist()
-    places = zip(starts, ends, strict=True)
-    for text, count in zip(texts, tokens.sentence_counts.tolist(), strict=True):
-        yield tuple(text[start:end] for start, end in islice(places, count))
+    for text, places in zip(texts, tokens.sentences(), strict=True):
+        yield tuple(text[start:end] for start, end in places)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice, repeat
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
@@ -29,7 +29,7 @@ from pyopinion.ratings.scopes import Scopes
 from pyopinion.ratings.scorer import Network, Scorer
 from pyopinion.ratings.types import Rating, SentenceEffect
 from pyopinion.text.encoder import Encoder, Words
-from pyopinion.text.tokens import Tokens, tokenize
+from pyopinion.text.tokens import tokenize
 from pyopinion.text.vocabulary import Vocabulary
 
 Floats = NDArray[np.float64]
@@ -57,13 +57,9 @@ class RatingClassifier(Model[Rating]):
         self.vocabulary = vocabulary
         self.labels = classes.names
         self.classes = classes
-        self._encoder = encoder
+        self.encoder = encoder
         self._tokens_seen = 0
         self._projected: tuple[torch.Tensor, ...] | None = None
-
-    @property
-    def encoder(self) -> Encoder | None:
-        return self._encoder
 
     def evaluate(
         self,
@@ -109,11 +105,9 @@ class RatingClassifier(Model[Rating]):
         probabilities, rated = self._probabilities(documents, quoted(texts, tokens))
         names, values = self.labels, self.classes.values
         best = probabilities.argmax(1)
-        expected = (
-            [None] * len(texts)
-            if values is None
-            else (probabilities * values).sum(1).round(_DECIMALS).tolist()
-        )
+        expected = [None] * len(texts)
+        if values is not None:
+            expected = (probabilities * values).sum(1).round(_DECIMALS).tolist()
         shares = iter(probabilities.round(_DECIMALS).ravel().tolist())  # each zip takes one row
         tables = map(dict, map(zip, repeat(names), repeat(shares)))
         ratings = list(map(Rating, map(names.__getitem__, best.tolist()), tables, expected))
@@ -125,7 +119,10 @@ class RatingClassifier(Model[Rating]):
                 effects = leanings[np.arange(len(leanings)), best.repeat(tokens.sentence_counts)]
             else:
                 effects = leanings @ values
-            _attach(ratings, texts, tokens, documents, effects)
+            each = iter(effects.round(_DECIMALS).tolist())
+            for rating, text, places in zip(ratings, texts, tokens.sentences(), strict=True):
+                own = (SentenceEffect(a, b, text[a:b], next(each)) for a, b in places)
+                rating.sentences = tuple(own)
         return ratings
 
     def leanings(
@@ -197,19 +194,15 @@ class RatingClassifier(Model[Rating]):
         scopes = Scopes(vocabulary) if "scopes" in saved.settings else None
         network: Network
         encoder, shape = None, saved.settings["network"]
-        with torch.random.fork_rng([]):  # loading leaves the caller's random numbers alone
-            if "encoder" in saved.settings:
-                encoder = Encoder.reopen(**saved.settings["encoder"], device=device)
-                network = PretrainedNetwork(encoder.width, classes, **shape)
-            else:
-                if scopes:
-                    tensors["network.vectors"] = scopes.extended(tensors["network.vectors"])
-                network = RatingNetwork(tensors["network.vectors"], len(classes), **shape)
-        ngrams = (
-            None
-            if bits is None
-            else NgramModel(bits, len(classes), classes.values is not None, scopes)
-        )
+        if "encoder" in saved.settings:
+            encoder = Encoder.reopen(**saved.settings["encoder"], device=device)
+            network = PretrainedNetwork(encoder.width, classes, **shape)
+        else:
+            if scopes:
+                tensors["network.vectors"] = scopes.extended(tensors["network.vectors"])
+            network = RatingNetwork(tensors["network.vectors"], len(classes), **shape)
+        ordered = classes.values is not None
+        ngrams = None if bits is None else NgramModel(bits, len(classes), ordered, scopes)
         scorer = Scorer(network, ngrams, scopes)
         scorer.load_state_dict(tensors, assign=True)
         return cls(scorer.to(device).eval(), vocabulary, classes, encoder)
@@ -218,20 +211,3 @@ class RatingClassifier(Model[Rating]):
 def _normalised(weights: Floats) -> Floats:
     shares: Floats = weights / weights.sum(1, keepdims=True)
     return shares
-
-
-def _attach(
-    ratings: list[Rating],
-    texts: list[str],
-    tokens: Tokens,
-    documents: Documents,
-    effects: Floats,
-) -> None:
-    starts = tokens.starts[documents.sentence_edges[:-1]].tolist()
-    ends = tokens.ends[documents.sentence_edges[1:] - 1].tolist()
-    sentences = zip(starts, ends, effects.round(_DECIMALS).tolist(), strict=True)
-    for rating, text, count in zip(ratings, texts, documents.sentence_counts.tolist(), strict=True):
-        rating.sentences = tuple(
-            SentenceEffect(start, end, text[start:end], effect)
-            for start, end, effect in islice(sentences, count)
-        )

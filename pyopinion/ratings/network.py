@@ -66,11 +66,8 @@ class RatingNetwork(torch.nn.Module):
         if table is None:
             words, ids = self._distinct(ids)
             table = self.dropout(functional.embedding(words, self.vectors))
-        ids, lengths = (
-            upload(ids, self.vectors.device),
-            torch.from_numpy(documents.sentence_lengths),
-        )
-        sentences: Tensor = self.encoder(table, ids, lengths)
+        lengths = torch.from_numpy(documents.sentence_lengths)
+        sentences: Tensor = self.encoder(table, upload(ids, self.vectors.device), lengths)
         return sentences
 
     def _distinct(self, ids: Tensor) -> tuple[Tensor, Tensor]:

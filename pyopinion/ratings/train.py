@@ -68,16 +68,9 @@ def train(
     with run.started() as place, ExitStack() as files:
         pretrained = None if settings.encoder in ENCODERS else Encoder(settings.encoder, place)
         seen = Vocabulary()
+        columns = {"text": text, "label": label, "encoding": encoding}
         corpora = [
-            Corpus.read(
-                source,
-                seen,
-                grow=True,
-                quote=bool(pretrained),
-                text=text,
-                label=label,
-                encoding=encoding,
-            )
+            Corpus.read(source, seen, grow=True, quote=bool(pretrained), **columns)
             for source in ([data] if dev is None else [data, dev])
         ]
         _check(corpora, run)

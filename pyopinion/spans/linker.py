@@ -25,10 +25,8 @@ class Linker(torch.nn.Module):
         )
         ends = states.index_select(0, torch.stack([start, end - 1], 1).flatten())
         sides = linear(ends.view(len(start), -1), self.sides.weight) + self.sides.bias
-        left, right = (
-            sides[:, :_WIDTH].index_select(0, first),
-            sides[:, _WIDTH:].index_select(0, second),
-        )
+        left = sides[:, :_WIDTH].index_select(0, first)
+        right = sides[:, _WIDTH:].index_select(0, second)
         placed = torch.nn.functional.embedding_bag(features, self.features, mode="sum")
         joint = torch.cat([(left + right + placed).relu(), left * right], 1)
         logits: torch.Tensor = self.head(self.hidden(joint).relu())

@@ -54,18 +54,13 @@ class SpanTagger(Model[TaggedText]):
     thresholds: Thresholds | None = None
     linking: Linking | None = None
 
+    def __post_init__(self) -> None:
+        self.encoder = self.sources.encoder
+
     @property
     def linked(self) -> bool:
         """Whether predictions have `opinions`."""
         return self.linking is not None
-
-    @property
-    def encoder(self) -> Encoder | None:
-        return self.sources.encoder
-
-    @property
-    def device(self) -> torch.device:
-        return self.network.parts[0].head.weight.device
 
     def evaluate(
         self,
@@ -206,24 +201,18 @@ class SpanTagger(Model[TaggedText]):
             encoder = Encoder.reopen(**settings["encoder"], device=device)
         sources = Sources(vectors, spellings, encoder)
         architecture = Architecture(**settings["architecture"])
-        with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
-            network = Networks(
-                architecture,
-                sources,
-                len(settings["labels"]),
-                settings["overlapping"],
-                Dropout(),
-                "links" in settings,
-            )
+        labels, overlapping = tuple(settings["labels"]), settings["overlapping"]
+        linked = "links" in settings
+        network = Networks(architecture, sources, len(labels), overlapping, Dropout(), linked)
         network.load_state_dict(tensors)
         thresholds = settings["thresholds"]
         return cls(
-            tuple(settings["labels"]),
-            settings["overlapping"],
+            labels,
+            overlapping,
             Style(**settings["style"]),
             architecture,
             sources,
             network.to(device).eval().requires_grad_(False),
             thresholds and Thresholds(*np.array(thresholds, dtype=np.float32)),
-            Linking(**settings["links"]) if "links" in settings else None,
+            Linking(**settings["links"]) if linked else None,
         )

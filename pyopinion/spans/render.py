@@ -2,12 +2,13 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import cycle
 
 from pyopinion.errors import InputError
 from pyopinion.io.columns import matches
-from pyopinion.output.renderer import Record, Renderer, Styled, pieces
+from pyopinion.output.data import json_array
+from pyopinion.output.renderer import Record, Records, Renderer, Styled, pieces
 from pyopinion.output.report import DOWN_HUE, UP_HUE, mark, safe
 from pyopinion.output.terminal import DIM, DOWN, NEW_LINE, UP
 from pyopinion.spans.formats.conll import format_conll
@@ -100,23 +101,15 @@ class SpanRenderer(Renderer[TaggedText]):
     def legend(self, counts: Counter[str]) -> list[str]:
         return [f"{mark(label, self.hues[label])} × {counts[label]:,}" for label in self.labels]
 
-    def own_formats(self) -> dict[str, Callable[[Iterable[Record], Sequence[str]], Iterable[str]]]:
-        return {
-            "conll": lambda records, _: (self.conll(record.prediction) for record in records),
-            "semeval": self.semeval,
-        }
-
-    def semeval(self, records: Iterable[Record], columns: Sequence[str]) -> Iterator[str]:
-        """One JSON array. A text is named by its `sent_id` or its `id`, or else by its number."""
+    def own_format(self, form: str, records: Records, columns: Sequence[str]) -> Iterable[str]:
+        if form == "conll":
+            return (self.conll(record.prediction) for record in records)
+        if form != "semeval":
+            return super().own_format(form, records, columns)
         if not self.linked:
             raise InputError("SemEval's format needs a model that was trained on linked opinions")
         named = matches(columns, "id", "sent_id") or matches(columns, "id", "id")
-        yield "["
-        for index, record in enumerate(records):
-            name = record.cells[named[0]] if named else record.gold and record.gold.name
-            found = semeval_record(record.prediction, str(record.number) if name is None else name)
-            yield f"{',' if index else ''}\n{json.dumps(found, default=str)}"
-        yield "\n]\n"
+        return json_array(_semeval(record, named) for record in records)
 
     def conll(self, tagged: TaggedText) -> str:
         """One column of tags or, where labels can overlap, a column for each."""
@@ -129,6 +122,13 @@ class SpanRenderer(Renderer[TaggedText]):
         else:
             columns = [spans]
         return format_conll(words, columns, tokens.sentence_lengths.tolist())
+
+
+def _semeval(record: Record, named: list[int]) -> str:
+    """A text is named by its `sent_id` or its `id`, or else by its number."""
+    name = record.cells[named[0]] if named else record.gold and record.gold.name
+    found = semeval_record(record.prediction, str(record.number) if name is None else name)
+    return json.dumps(found, default=str)
 
 
 def _phrase(opinion: Opinion) -> Iterator[tuple[str, str]]:

@@ -123,9 +123,7 @@ class Optimiser:
         shrink: torch.Tensor | None,
     ) -> None:
         weights, *moments = map(list, zip(*parts, strict=True))
-        gradients = [
-            gradient.contiguous() for gradient in gradients
-        ]  # fused kernels ignore strides
+        gradients = [own.contiguous() for own in gradients]  # fused kernels ignore strides
         rate *= group.rate_scale
         l2 = self.settings.l2 * group.l2_scale
         if self.settings.method == "adam":

@@ -49,11 +49,7 @@ class Run:
         """As `start`, and keep `out` and an interrupted run's state safe from other runs."""
         device = self.start()
         with processes.owning(self.out):
-            if (
-                self.out is not None
-                and not self.resume
-                and (state := state_path(self.out)).exists()
-            ):
+            if self.out and not self.resume and (state := state_path(self.out)).exists():
                 cure = f"add --resume to continue it, or delete {state} to start again"
                 raise InputError(f"a run was interrupted here: {cure}", self.out)
             yield device

@@ -121,7 +121,7 @@ def test_results_own_their_memory_and_saved_is_left_alone(target, form, format):
         assert len(saved) <= cuda_backend.saved_size(call)
         assert_same(cuda_backend.forward(call, False)[:3], results, tolerance=0)
         before = saved.view(torch.uint8).clone()
-        gradients = cuda_backend.backward(call, saved, results[0], results[1], None, EVERYTHING)
+        gradients = cuda_backend.backward(call, saved, (*results[:2], None), EVERYTHING)
     assert torch.equal(saved.view(torch.uint8), before)
     assert results[0]._base is None
     tensors = [*results[:2], gradients.input, gradients.h0, *gradients.weights]
@@ -170,7 +170,9 @@ def test_launches_of_the_papers_tagger(emulator):
             emulator.launches = 0
             with Work() as work:
                 wanted = Wanted(False, True, False)
-                gradients = cuda_backend.backward(call, saved, output, None, None, wanted, context)
+                gradients = cuda_backend.backward(
+                    call, saved, (output, None, None), wanted, context
+                )
             assert (emulator.launches, work.names) == (packs + 3 + 1, {"mm": 3 * 2 + 2})
             results.append(gradients.weights)
     assert_same(*results, tolerance=0)
@@ -189,7 +191,7 @@ def test_large_calls_multiply_each_direction_apart(emulator):
         assert excess_errors(layer, call, HALF) == {}
         with torch.no_grad(), Work() as work:
             output, _, _, saved, _ = cuda_backend.forward(call, True)
-            cuda_backend.backward(call, saved, output, None, None, Wanted(False, True, False))
+            cuda_backend.backward(call, saved, (output, None, None), Wanted(False, True, False))
     assert work.names["mm"] == 2 + 2  # for w_ih in each pass, and for each w_hh
 
 
@@ -229,7 +231,7 @@ def test_offsets_past_32_bits(target, kind, tmp_path):
         call.input[start:] = terms
         arguments = passes._arguments(call, context)
         h, _, _, saved = native.forward(*arguments, True)
-        dx, *_ = native.backward(*arguments, saved, h, None, None, Wanted(True, False, False))
+        dx, *_ = native.backward(*arguments, saved, (h, None, None), Wanted(True, False, False))
         previous = saved.view(torch.float16)[-steps * hidden :]
         return [tensor.clone() for tensor in (dx[start:], h[start:], previous)]
 

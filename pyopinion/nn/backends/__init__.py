@@ -5,14 +5,14 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from pyopinion.nn.call import Call, Gradients, Outputs, Results, Wanted
+from pyopinion.nn.call import Call, Gradients, Optionals, Outputs, Results, Wanted
 
 
 class Backend(Protocol):
-    """Its calls are valid. The input has the dtype to compute in; other tensors may not yet."""
+    """Its calls are valid. The input has the dtype to compute in; other tensors may not yet.
 
-    def objection(self, call: Call) -> str | None:
-        """Why it cannot or should not run the call."""
+    Each but the reference also has `objection(call)`: why it cannot or should not run the call.
+    """
 
     def describe(self, call: Call) -> str: ...
 
@@ -41,12 +41,5 @@ class Kernels(Protocol):
     def forward(self, call: Call, save: bool) -> Results: ...
 
     def backward(
-        self,
-        call: Call,
-        saved: Tensor,
-        d_output: Tensor | None,
-        d_h_n: Tensor | None,
-        d_c_n: Tensor | None,
-        wanted: Wanted,
-        context: Any = None,
+        self, call: Call, saved: Tensor, d_results: Optionals, wanted: Wanted, context: Any = None
     ) -> Gradients: ...

@@ -10,9 +10,7 @@ from torch import Tensor
 
 from pyopinion.nn import internals
 from pyopinion.nn.backends import Kernels, cpu, cuda, loops, reference
-from pyopinion.nn.call import Call, Outputs, Wanted
-
-Optionals = Sequence[Tensor | None]
+from pyopinion.nn.call import Call, Optionals, Outputs, Wanted
 
 KERNELS: dict[str, Kernels] = {"cpu": cpu, "cuda": cuda}
 
@@ -74,8 +72,7 @@ def backward(
     kernels = kernels_of(call)
     if not saved.shape[0]:
         saved = cast(Tensor, kernels.forward(call, True).saved)
-    d_output, d_h_n, d_c_n = d_results
-    d = kernels.backward(call, saved, d_output, d_h_n, d_c_n, wanted, context)
+    d = kernels.backward(call, saved, d_results, wanted, context)
     return [d.input, d.h0, d.c0, *d.weights]
 
 

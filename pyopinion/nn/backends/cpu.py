@@ -1,13 +1,15 @@
 """The CPU back end, which allocates results and makes one native call. It has no float16."""
 
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from pyopinion.nn import internals
 from pyopinion.nn.backends.pieces import Pieces
-from pyopinion.nn.call import Call, Gradients, Results, Wanted
+from pyopinion.nn.call import Call, Gradients, Optionals, Results, Wanted, are_dense
 from pyopinion.nn.cells import CELL_BY_NAME
 from pyopinion.nn.extension import native
 
@@ -16,6 +18,7 @@ _SAVED_VALUES = {
     for name in CELL_BY_NAME
     for masked in (False, True)
 }
+_OPTIONAL = ("h0", "c0", "lengths", "batch_sizes", "mask")
 _SHARING = {
     "parts": "a large batch, so each thread runs the whole stack on its own part",
     "tiles": "in each layer, each thread runs whole tiles of sequences in one direction",
@@ -24,36 +27,23 @@ _SHARING = {
 }
 
 
-def _dense(tensor: Tensor | None) -> Tensor | None:
+def _dense(tensor: Tensor | None) -> Any:
     return None if tensor is None else tensor.contiguous().resolve_neg()
 
 
 def _dense_rows(tensor: Tensor) -> Tensor:
     """The kernels take any strides between rows, but not within them."""
-    return (
-        tensor
-        if tensor.stride()[-1] == 1 and not tensor.is_neg()
-        else tensor.contiguous().resolve_neg()
-    )
+    is_ready = tensor.stride()[-1] == 1 and not tensor.is_neg()
+    return tensor if is_ready else _dense(tensor)
 
 
 def _readable(call: Call) -> Call:
     """The call itself in the usual case, which is checked in bulk because small calls feel it."""
-    optional = (call.h0, call.c0, call.lengths, call.batch_sizes, call.mask)
-    tensors = [tensor for tensor in optional if tensor is not None]
-    tensors += call.weights
-    if all(map(Tensor.is_contiguous, tensors)) and not any(map(Tensor.is_neg, tensors)):
-        input = _dense_rows(call.input)
+    input, optional = _dense_rows(call.input), attrgetter(*_OPTIONAL)(call)
+    if are_dense([*call.weights, *(tensor for tensor in optional if tensor is not None)]):
         return call if input is call.input else call._replace(input=input)
-    return call._replace(
-        input=_dense_rows(call.input),
-        weights=[weight.contiguous().resolve_neg() for weight in call.weights],
-        h0=_dense(call.h0),
-        c0=_dense(call.c0),
-        lengths=_dense(call.lengths),
-        batch_sizes=_dense(call.batch_sizes),
-        mask=_dense(call.mask),
-    )
+    named = dict(zip(_OPTIONAL, map(_dense, optional), strict=True))
+    return call._replace(input=input, weights=list(map(_dense, call.weights)), **named)
 
 
 def _saved_size(call: Call, tokens: int, batch: int) -> int:
@@ -96,37 +86,23 @@ def forward(call: Call, save: bool, frozen: native.Frozen | None = None) -> Resu
 
 
 def backward(
-    call: Call,
-    saved: Tensor,
-    d_output: Tensor | None,
-    d_h_n: Tensor | None,
-    d_c_n: Tensor | None,
-    wanted: Wanted,
-    context: Any = None,
+    call: Call, saved: Tensor, d_results: Optionals, wanted: Wanted, context: Any = None
 ) -> Gradients:
     if call.resets is not None:
         pieces: Pieces = context or Pieces(call)
-        return pieces.backward(backward, call, saved, (d_output, d_h_n, d_c_n), wanted)
+        return pieces.backward(backward, call, saved, d_results, wanted)
     call = _readable(call)
     d_input = call.input.new_empty(*call.input.shape) if wanted.input else None
     d_h0 = torch.empty_like(call.h0) if wanted.state and call.h0 is not None else None
     d_c0 = torch.empty_like(call.c0) if wanted.state and call.c0 is not None else None
     d_weights: list[Tensor | None] = [None] * len(call.weights)
-    if wanted.weights and not call.projected:
-        d_weights[:] = map(torch.empty_like, call.weights)
-    elif wanted.weights:
+    if wanted.weights:
         for index in filter(call.reads_weight, range(len(d_weights))):
             d_weights[index] = torch.empty_like(call.weights[index])
     gradients = Gradients(d_input, d_weights, d_h0, d_c0)
-    native.backward(
-        call,
-        torch.get_num_threads(),
-        saved.contiguous(),
-        None if d_output is None else _dense_rows(d_output),
-        _dense(d_h_n),
-        _dense(d_c_n),
-        gradients,
-    )
+    d_output, d_h_n, d_c_n = d_results
+    given = (None if d_output is None else _dense_rows(d_output), _dense(d_h_n), _dense(d_c_n))
+    native.backward(call, torch.get_num_threads(), saved.contiguous(), given, gradients)
     return gradients
 
 
@@ -152,3 +128,12 @@ def describe(call: Call, frozen: native.Frozen | None = None) -> str:
     if threads == 1:
         reason = "torch has one thread" if torch.get_num_threads() == 1 else "too small to share"
     return f"fused CPU scan, {native.instruction_set()}, {threads} thread(s): {reason}"
+
+
+def infer_dense(cell: str, weights: list[Tensor], directions: int, bias: bool, *given: Any) -> Any:
+    """A usual `forward` of (input, hx, batch_first) with gradients off, in one native call; else
+    None. Describing a call takes Python longer than a small layer takes the kernels.
+    """
+    if torch.is_grad_enabled() or not internals.is_routine(()):
+        return None
+    return native.run_dense(cell, weights, directions, bias, torch.get_num_threads(), *given)

@@ -67,11 +67,8 @@ class _Step(torch.autograd.Function):
                 cell, weights, input, h0, saved, d_h, d_c, *wanted, torch.get_num_threads()
             )
         if d is None:
-            return (
-                None,
-                None,
-                *_by_reference(as_call(cell, weights, input, h0, c0), input.dim(), d_h, d_c),
-            )
+            call = as_call(cell, weights, input, h0, c0)
+            return None, None, *_by_reference(call, input.dim(), d_h, d_c)
         d_weights: list[Any] = [None] * len(weights)
         if ctx.waits:
             ctx.loop.defer((d[3],), partial(_weight_gradients, cell, weights))

@@ -3,22 +3,17 @@
 import sys
 import warnings
 from itertools import groupby
-from typing import Any
 
 import torch
-from torch import Tensor
 
 from pyopinion.nn import internals, layerwise, proj_size
 from pyopinion.nn.backends import autograd, ops, torch_kernel
 from pyopinion.nn.backends.autograd import KERNELS
 from pyopinion.nn.call import Call, Outputs
 from pyopinion.nn.cells import CELL_BY_NAME
-from pyopinion.nn.extension import native
 
 DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _warned: set[str] = set()
-
-run_directly = autograd.run
 
 
 def working_dtype(call: Call, dtype: torch.dtype) -> torch.dtype:
@@ -27,7 +22,7 @@ def working_dtype(call: Call, dtype: torch.dtype) -> torch.dtype:
 
 
 def takes_unchecked(call: Call) -> bool:
-    """Whether a call, valid or not, can go straight to `run_directly`."""
+    """Whether a call, valid or not, can go straight to `autograd.run`."""
     if call.w_hr or call.dropout or not internals.is_routine(call.differentiable()):
         return False
     device, dtype = call.input.device, call.input.dtype
@@ -37,25 +32,6 @@ def takes_unchecked(call: Call) -> bool:
     return kernels.working_dtype(call, dtype) == dtype and not (
         kernels.unusable(device) or kernels.prefers_torch(call)
     )
-
-
-def infer_dense(
-    cell: str,
-    weights: list[Tensor],
-    directions: int,
-    bias: bool,
-    input: object,
-    hx: object,
-    batch_first: bool,
-) -> tuple[Any, Any] | None:
-    """A usual `forward` on the CPU, with gradients off, in one native call; else None.
-
-    Describing a call takes Python longer than a small layer takes the kernels.
-    """
-    if torch.is_grad_enabled() or not internals.is_routine(()):
-        return None
-    options = (batch_first, False, torch.get_num_threads())
-    return native.run_dense(cell, weights, directions, bias, input, hx, *options)  # type: ignore[no-any-return]
 
 
 def objection(call: Call) -> str | None:
@@ -73,13 +49,8 @@ def objection(call: Call) -> str | None:
         return obstacle
     if internals.is_jit_traced():
         return "a TorchScript file must load without pyopinion"
-    if _needs_op(call):
-        return None
-    return (
-        proj_size.folding_cost(call)
-        if call.w_hr
-        else KERNELS[input.device.type].prefers_torch(call)
-    )
+    ask = proj_size.folding_cost if call.w_hr else KERNELS[input.device.type].prefers_torch
+    return None if _needs_op(call) else ask(call)
 
 
 def describe(call: Call) -> str:

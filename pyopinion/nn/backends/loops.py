@@ -15,9 +15,8 @@ import torch
 from torch import Tensor
 
 from pyopinion.nn import internals
-from pyopinion.nn.call import Call
+from pyopinion.nn.call import Call, Optionals
 
-Optionals = Sequence[Tensor | None]
 # What a step leaves: tensors with the batch next to last. Only the first is never None.
 Parts = tuple[Any, ...]
 WeightGradients = Callable[..., Optionals]  # of the parts
@@ -59,13 +58,9 @@ class _Pile:
         given = next((part for part in column if part is not None), None)
         if given is None:
             return None
-        whole = [
-            given.new_zeros((len(given), step[0].shape[1], given.shape[2]))
-            if part is None
-            else part
-            for part, step in zip(column, self._steps, strict=True)
-        ]
-        return torch.cat(whole, -2)
+        shapes = ((len(given), step[0].shape[1], given.shape[-1]) for step in self._steps)
+        pairs = zip(column, shapes, strict=True)
+        return torch.cat([given.new_zeros(s) if part is None else part for part, s in pairs], -2)
 
 
 class Loop:
@@ -115,9 +110,7 @@ def join_call(call: Call) -> tuple[Loop | None, Tensor | None]:
     shape = call.input.shape
     if len(shape) != 3 or shape[0] != 1 or shape[1] > _LARGEST_BATCH or call.projected:
         return None, None
-    if call.lengths is not None or call.mask is not None or call.resets is not None:
-        return None, None
-    if not call.input.is_cpu:
+    if not (call.input.is_cpu and call.lengths is call.mask is call.resets is None):
         return None, None
     return join((call.cell, call.directions, call.bfloat16), call.weights)
 

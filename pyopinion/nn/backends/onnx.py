@@ -37,11 +37,8 @@ def _run_layer(layer: Call) -> Outputs:
         )
     tensors = [None if tensor is None else tensor.detach() for tensor in layer.differentiable()]
     layer = layer.with_differentiable(tensors)
-    return (
-        _node(layer)
-        if layer.record().onnx and layer.resets is None
-        else reference.run_stack(layer, _scan_node)
-    )
+    has_node = layer.record().onnx and layer.resets is None
+    return _node(layer) if has_node else reference.run_stack(layer, _scan_node)
 
 
 def describe_node(layer: Call) -> tuple[str, dict[str, Any], list[Tensor | None]]:

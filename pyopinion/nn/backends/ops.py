@@ -8,8 +8,8 @@ from torch import Tensor
 
 from pyopinion.nn import internals
 from pyopinion.nn.backends import autograd, torch_kernel
-from pyopinion.nn.backends.autograd import KERNELS, Optionals
-from pyopinion.nn.call import Call, Outputs, Wanted
+from pyopinion.nn.backends.autograd import KERNELS
+from pyopinion.nn.call import Call, Optionals, Outputs, Wanted
 from pyopinion.nn.validation import check_counts
 
 
@@ -89,7 +89,7 @@ def _stack_backward(*arguments: Any) -> list[Tensor]:
         if by_torch:
             gradients = torch_kernel.backward(call, saved, d_results)
         else:
-            gradients = autograd.backward(call, saved, d_results, wanted)
+            gradients = autograd.backward(call, saved, tuple(d_results), wanted)
     pairs = zip(gradients, _computed(call, wanted), strict=True)
     return [cast(Tensor, gradient) for gradient, tensor in pairs if tensor is not None]
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pyopinion.nn import layout
-from pyopinion.nn.call import Call, Gradients, Results, Wanted
+from pyopinion.nn.call import Call, Gradients, Optionals, Results, Wanted
 from pyopinion.nn.validation import check_counts
 
 
@@ -73,10 +73,10 @@ class Pieces:
         kernel: Callable[..., Gradients],
         call: Call,
         saved: Tensor,
-        d_results: tuple[Tensor | None, Tensor | None, Tensor | None],
+        d_results: Optionals,
         wanted: Wanted,
     ) -> Gradients:
         d_final = (self.spread(d_state, self._last) for d_state in d_results[1:])
-        d = kernel(self.cut(call), saved, self.gather(d_results[0]), *d_final, wanted)
+        d = kernel(self.cut(call), saved, (self.gather(d_results[0]), *d_final), wanted)
         d_h0, d_c0 = self.pick(d.h0, self._first), self.pick(d.c0, self._first)
         return Gradients(self.scatter(d.input), d.weights, d_h0, d_c0)

@@ -28,10 +28,6 @@ def _python_loop(
     return carried, torch.stack(outputs[::-1] if reverse else outputs)
 
 
-def objection(call: Call) -> str | None:
-    return None
-
-
 def describe(call: Call) -> str:
     return "the plain-torch reference"
 

@@ -12,9 +12,7 @@ from pyopinion.nn.call import Call, Outputs, Results
 
 
 def can_express(call: Call) -> bool:
-    plain = (
-        call.lengths is None and call.mask is None and call.resets is None and not call.projected
-    )
+    plain = call.lengths is call.mask is call.resets is None and not call.projected
     return plain and call.record().twin is not None and call.rows() > 0
 
 
@@ -97,10 +95,8 @@ def _gathered(weights: list[Tensor], call: Call) -> list[Tensor]:
     """Views of one buffer in the input's dtype, laid out as cuDNN reads it, or else it would warn
     and copy them: all matrices, then all biases, which it reads even where there are none."""
     order = sorted(range(len(weights)), key=lambda index: weights[index].dim() == 1)
-    parts = [
-        *(weights[index].flatten() for index in order),
-        weights[0].new_zeros(_absent_biases(call)),
-    ]
+    parts = [weights[index].flatten() for index in order]
+    parts.append(weights[0].new_zeros(_absent_biases(call)))
     views = torch.cat(parts).to(call.input.dtype).split_with_sizes([len(part) for part in parts])
     placed = dict(zip(order, views, strict=False))
     return [placed[index].view(weight.shape) for index, weight in enumerate(weights)]
@@ -116,18 +112,12 @@ def _run(call: Call, gather: bool) -> Outputs:
         weights = _gathered(weights, call)
 
     def given(state: Tensor | None, size: int) -> Tensor:
-        return (
-            call.input.new_zeros((scans, call.batch(), size))
-            if state is None
-            else state.to(call.input.dtype).contiguous()
-        )
+        if state is None:
+            return call.input.new_zeros((scans, call.batch(), size))
+        return state.to(call.input.dtype).contiguous()
 
-    state: Tensor | list[Tensor] = given(call.h0, call.hidden())
-    if cell.states == 2:
-        state = [
-            given(call.h0, call.hidden()),
-            given(call.c0, call.weights[1].shape[0] // cell.gates),
-        ]
+    h0, units = given(call.h0, call.hidden()), call.weights[1].shape[0] // cell.gates
+    state = [h0, given(call.c0, units)] if cell.states == 2 else h0
     # cuDNN keeps what backward needs only when told that it is training. A trace may be.
     train = call.dropout > 0 or call.needs_gradient() or internals.is_jit_traced()
     options = (state, weights, call.bias, call.layers(), call.dropout, train, call.directions == 2)

@@ -46,14 +46,9 @@ class Mpqa:
         if number not in range(FOLDS):
             given = "" if number is None else f", not {number}"
             raise InputError(f"an MPQA folder needs a --fold from 0 to {FOLDS - 1}{given}")
-        train, test, listed = (
-            set(_last_fields(self.folder / "datasplit" / name, self.encoding))
-            for name in (
-                f"filelist_train{number}",
-                f"filelist_test{number}",
-                "doclist.mpqaOriginalSubset",
-            )
-        )
+        names = (f"filelist_train{number}", f"filelist_test{number}", "doclist.mpqaOriginalSubset")
+        paths = (self.folder / "datasplit" / name for name in names)
+        train, test, listed = (set(_last_fields(path, self.encoding)) for path in paths)
         splits = (train, listed - train - test, test)
         return Fold(*([s for s in self.sentences if s.document in split] for split in splits))
 

@@ -9,7 +9,7 @@ from pyopinion.nn import internals
 from pyopinion.nn.backends.cuda.devices import made_current, native
 from pyopinion.nn.backends.cuda.layout import Layout, arrange
 from pyopinion.nn.backends.cuda.plan import plan_for
-from pyopinion.nn.call import Call, Gradients, Results, Wanted
+from pyopinion.nn.call import Call, Gradients, Optionals, Results, Wanted, are_dense
 
 if TYPE_CHECKING:
     from pyopinion._cuda import Kernels
@@ -27,9 +27,7 @@ def _context_of(call: Call) -> Context:
     kernels = plan_for(call, layout.batch).kernels
     if layout.has_padding and kernels.needs_order:
         layout = layout.longest_first()
-    weights = call.weights
-    dense = all(map(Tensor.is_contiguous, weights)) and not any(map(Tensor.is_neg, weights))
-    return Context(kernels, layout, [], dense)
+    return Context(kernels, layout, [], are_dense(call.weights))
 
 
 def _arguments(call: Call, context: Context) -> tuple[Call, Context, int]:
@@ -51,18 +49,12 @@ def forward(call: Call, save: bool) -> Results:
 
 
 def backward(
-    call: Call,
-    saved: Tensor,
-    d_output: Tensor | None,
-    d_h_n: Tensor | None,
-    d_c_n: Tensor | None,
-    wanted: Wanted,
-    context: Any = None,
+    call: Call, saved: Tensor, d_results: Optionals, wanted: Wanted, context: Any = None
 ) -> Gradients:
     device = call.input.device
     with made_current(device):
-        given = (*_arguments(call, context or _context_of(call)), saved, d_output, d_h_n, d_c_n)
+        given = (*_arguments(call, context or _context_of(call)), saved, d_results, wanted)
         if not internals.any_autocast():
-            return Gradients(*native.backward(*given, wanted))
+            return Gradients(*native.backward(*given))
         with torch.autocast(device.type, enabled=False):
-            return Gradients(*native.backward(*given, wanted))
+            return Gradients(*native.backward(*given))
