@@ -88,6 +88,23 @@ def test_the_papers_recipe_has_its_sizes_and_initial_weights(quick, reviews):
     assert 0.009 < network.composer.layer.weight_hh_l0.abs().max() < 0.011
 
 
+@pytest.mark.parametrize(
+    ("epochs", "plateau", "expected"), [(None, 1, 2 + 5), (None, 8, 2 + 8), (9, 1, 9)]
+)
+def test_the_papers_recipe_stops_when_dev_does(quick, monkeypatch, epochs, plateau, expected):
+    """An epoch is one update here, and the second is the best."""
+    scores = []
+
+    def evaluate(self):
+        scores.append(-abs(len(scores) - 1))
+        return {"log-likelihood": scores[-1], "accuracy": 0.0}
+
+    monkeypatch.setattr(job.NetworkJob, "evaluate", evaluate)
+    monkeypatch.setattr("pyopinion.ratings.recipes._PLATEAU", plateau)
+    quick([("good", 2), ("bad", 1)] * 4, recipe="paper", epochs=epochs)
+    assert len(scores) == expected + 1  # the kept weights are scored once more
+
+
 @pytest.mark.skipif(not CLOTHING.exists(), reason="needs the clothing reviews in ../shared/data")
 def test_the_papers_recipe_learns_real_reviews(quick):
     rows = [(row.text, row.label) for row in read_rows(CLOTHING / "train.csv.gz")]
