@@ -6,8 +6,8 @@
 //   forward   it sends its part of h to every block; its warps share the columns and add up locally
 //   backward  it multiplies its own gate gradients, and sends each block the partial sums of that
 //             block's units. For an LSTM in 16 bits, those are half the bytes of the gradients.
-// Either way a step has one cluster barrier and one block barrier. Blocks only write to each other,
-// and a barrier follows every such write, so none leaves while its memory is in use.
+// Either way a step has one delivery and one block barrier. Every block awaits all that it is sent,
+// so none leaves while its memory is in use.
 #include "cuda/products.cuh"
 #include "cuda/walk.cuh"
 
@@ -29,23 +29,28 @@ class Cluster {
   static constexpr int kWarpColumns = kBackward ? kColumns : kColumns / kSources;
   static constexpr int kWarpUnits = kBackward ? kWidth / kWarps : kUnits * kSources / kWarps;
   // The rows of a warp's product are gates going forward, and packed tiles of units going backward.
-  static constexpr int kPackedUnits = kTensorCores ? FragmentOrder::kUnits : kWarpUnits;
+  static constexpr int kPackedUnits = kTensorCores || !kBackward ? FragmentOrder::kUnits : kWarp;
   static constexpr int kWarpRows = Pass::kRows * kWarpUnits / kPackedUnits;
-  using Product = std::conditional_t<kTensorCores, MmaProduct<Operand, kWarpRows, kWarpColumns>,
-                                     FmaProduct<kWarpRows, kPackedUnits, kWarpColumns>>;
+  using Product =
+      std::conditional_t<kTensorCores, MmaProduct<Operand, kWarpRows, kWarpColumns>,
+                         FmaProduct<kWarpRows, kPackedUnits, kWarpColumns, Pass::kRows>>;
   using Tile = Vectors<Operand, kColumns, kTile>;
+  using Own = Vectors<Operand, Pass::kTerms * kUnits, kTile>;  // what the block's cells make
   // Partial sums are [source, row, sequence, unit]. The pitch spreads an mma's over the banks.
   static constexpr int kPitch = kUnits + 4;
   static constexpr int kPartialBytes = kSources * Pass::kRows * kTile * kPitch * sizeof(float);
-  // Two of what is sent take turns, since a block may be a step ahead of another's reading.
-  static constexpr int kVectorsBytes = (kBackward ? 1 : 2) * Tile::kBytes;
-  static constexpr int kCommonBytes = kVectorsBytes + (kBackward ? 2 : 1) * kPartialBytes;
+  // Two of what is sent take turns, since a block may be a step ahead of another's reading. Going
+  // backward, so may a warp of the same block. Going forward, a third tile holds what is to be
+  // sent.
+  static constexpr int kVectorsBytes = 2 * Tile::kBytes + (kBackward ? 0 : Own::kBytes);
+  static constexpr int kMailboxesAt = kVectorsBytes + (kBackward ? 2 : 1) * kPartialBytes;
+  static constexpr int kCommonBytes = kMailboxesAt + 2 * sizeof(uint64_t);
 
  public:
   using Thread = Walk<Pass, Storage<ElementOf<Operand>, 1>, 1, 1, kWarps>;
   using Values = typename Thread::Values;
-  // Four gates at the full width are 32 quads, and the step takes up to 95 registers more.
-  using Weights = HeldWeights<Product::kQuads, 40>;
+  // The step takes up to 95 registers, and weights on their way from shared memory 32 more.
+  using Weights = HeldWeights<Product::kQuads, 32>;
 
   static Kernel kernel(const Request& request);
 
@@ -53,7 +58,8 @@ class Cluster {
 
   PYOPINION_DEVICE Cluster(int hidden, int sequences)
       : shared_(shared_memory()), blocks_(blocks_for(hidden)), sequences_(sequences) {
-    clear_shared(shared_, kCommonBytes);  // absent units, blocks and sequences stay zero
+    clear_shared(shared_, kMailboxesAt);  // absent units, blocks and sequences stay zero
+    if (thread_index() < 2) open_mailbox(mailbox(thread_index()));
   }
 
   PYOPINION_DEVICE char* queue_memory() const {
@@ -71,24 +77,30 @@ class Cluster {
 
   PYOPINION_DEVICE void publish(int step, bool has_unit,
                                 const Values (&terms)[Pass::kTerms]) const {
+    char* const own = kBackward ? vectors(step) : shared_ + 2 * Tile::kBytes;
 #pragma unroll
     for (int term = 0; term < Pass::kTerms; ++term) {
-      const int column = (kBackward ? term : rank_) * kUnits + lane_;
-      if (has_unit) Tile::publish(vectors(step), warp_, column, terms[term]);
+      if (has_unit) Own::publish(own, warp_, term * kUnits + lane_, terms[term]);
     }
     if constexpr (!kBackward) {
       // Whole quads cross, so each lane sends two and not a value to every block.
       constexpr int kQuads = kUnits * sizeof(Operand) / kQuadBytes;
       warp_barrier();
-      char* const own = vectors(step) + Tile::offset_of(warp_, rank_ * kUnits);
-      char* const address = own + lane_ % kQuads * kQuadBytes;
-      const auto quad = read<Quad>(address);
+      const int offset = lane_ % kQuads * kQuadBytes;
+      const auto quad = read<Quad>(own + Own::offset_of(warp_) + offset);
+      char* const address = vectors(step) + Tile::offset_of(warp_, rank_ * kUnits) + offset;
 #pragma unroll
       for (int first = 0; first < kMostBlocks; first += kWarp / kQuads) {
         const int rank = first + lane_ / kQuads;
-        send_if(warp_ < sequences_ && rank < blocks_ && rank != rank_, rank, address, quad);
+        send_if(rank < blocks_, rank, mailbox(step), address, quad);
       }
     }
+  }
+
+  PYOPINION_DEVICE void collect(int step) const {
+    constexpr int kBytes = kUnits * (kBackward ? sizeof(float) : sizeof(Operand));
+    expect_if(thread_index() == 0, mailbox(step), blocks_ * sequences_ * kBytes);
+    await_delivery(mailbox(step), step / 2);
   }
 
   PYOPINION_DEVICE void multiply(int step, const Weights& weights) const {
@@ -124,8 +136,10 @@ class Cluster {
   }
 
  private:
-  PYOPINION_DEVICE char* vectors(int step) const {
-    return shared_ + (kBackward ? 0 : step % 2 * Tile::kBytes);
+  PYOPINION_DEVICE char* vectors(int step) const { return shared_ + step % 2 * Tile::kBytes; }
+
+  PYOPINION_DEVICE char* mailbox(int step) const {
+    return shared_ + kMailboxesAt + step % 2 * static_cast<int>(sizeof(uint64_t));
   }
 
   PYOPINION_DEVICE char* partial(int step, int source, int row, int sequence, int unit) const {
@@ -140,7 +154,7 @@ class Cluster {
                                 const Array<float, kCount>& sums) const {
     if constexpr (kBackward) {
       const int first = warp_ * kWarpUnits + row * kPackedUnits, rank = first / kUnits;
-      send_if(sequence < sequences_ && rank < blocks_, rank,
+      send_if(sequence < sequences_ && rank < blocks_, rank, mailbox(step),
               partial(step, rank_, 0, sequence, first % kUnits + unit),
               bit_cast<Words<kCount>>(sums));
     } else {
@@ -189,25 +203,29 @@ cluster_scan(const Scan scan) {
   walk.start();
   await_cluster_barrier();
 
+  const bool runs_cells = thread_index() / kWarp < sequences;
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
-    // Arriving waits for a thread's earlier traffic with device memory. So all of that starts just
-    // afterwards, where it fills the wait and has a whole step in which to finish.
-    const auto cluster_barrier = [&] {
-      arrive_at_cluster_barrier();
-      walk.store();
-      walk.receive();
-      walk.request(step);
-      await_cluster_barrier();
+    const auto collect = [&] {
+      if (runs_cells) {  // which fills the wait
+        walk.store();
+        walk.receive();
+        walk.request(step);
+      }
+      block.collect(step);
     };
     typename Block::Values terms[1][Pass::kTerms], sums[1][Pass::kRows];
-    walk.before_product(step, terms);
-    block.publish(step, share.has_unit, terms[0]);
-    Pass::kBackward ? barrier() : cluster_barrier();
+    if (runs_cells) {
+      walk.before_product(step, terms);
+      block.publish(step, share.has_unit, terms[0]);
+    }
+    Pass::kBackward ? barrier() : collect();
     block.multiply(step, weights);
-    Pass::kBackward ? cluster_barrier() : barrier();
-    block.add_up(step, sums[0]);
-    walk.after_product(step, sums);
+    Pass::kBackward ? collect() : barrier();
+    if (runs_cells) {
+      block.add_up(step, sums[0]);
+      walk.after_product(step, sums);
+    }
   }
   walk.finish(share);
 }
@@ -231,16 +249,12 @@ std::optional<Kernel> find_cluster(const Request& request) {
   return with_pass_and_operand(request, [&](auto pass, auto operand) -> std::optional<Kernel> {
     using Operand = decltype(operand);
     using Pass = decltype(pass);
-    // With one gate, 256 units fit in a single multiprocessor.
-    constexpr bool kOneGate = Pass::Cell::kGates == 1;
-    if constexpr (sizeof(Operand) == 2 && kOneGate) {
-      return narrowest<Cluster, Pass, Operand, 512>(request);
-    } else if constexpr (sizeof(Operand) == 2) {
-      return narrowest<Cluster, Pass, Operand, 256, 512>(request);
-    } else if constexpr (sizeof(Operand) == 4 && !kOneGate) {
-      return narrowest<Cluster, Pass, Operand, 256>(request);
-    } else {
+    if constexpr (!kHasMailboxes || sizeof(Operand) == 8) {
       return std::nullopt;
+    } else if constexpr (Pass::Cell::kGates == 1) {  // 256 units fit in a single multiprocessor
+      return narrowest<Cluster, Pass, Operand, 512>(request);
+    } else {
+      return narrowest<Cluster, Pass, Operand, 256, 512>(request);
     }
   });
 }

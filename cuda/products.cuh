@@ -42,10 +42,11 @@ class HeldWeights {
 };
 
 // By FMAs, in SlicedOrder: kRows sums for each of kUnits units, over one vector of kColumns floats.
-template <int kRows, int kUnits, int kColumns>
+// The rows may also be tiles that were packed with one row each.
+template <int kRows, int kUnits, int kColumns, int kPackedRows = kRows>
 struct FmaProduct {
   static constexpr Packing::Order kOrder = Packing::kSliced;
-  static constexpr int kMembers = SlicedOrder::of(kRows, kUnits).units_per_group;
+  static constexpr int kMembers = SlicedOrder::of(kPackedRows, kUnits).units_per_group;
   static constexpr int kGroups = kUnits / kMembers, kSlices = kWarp / kGroups;
   static constexpr int kChunks = kColumns / (kSlices * 4), kQuads = kChunks * kMembers * kRows;
   static_assert(kColumns % (kSlices * 4) == 0, "slices take whole quads");

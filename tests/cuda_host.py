@@ -31,6 +31,7 @@ class Controls(ctypes.Structure):
         ("largest_cluster", ctypes.c_int),
         ("skipped_barrier", ctypes.c_int),
         ("skipped_cluster_barrier", ctypes.c_int),
+        ("skipped_delivery", ctypes.c_int),
         ("early_exit", ctypes.c_int),
         ("launches", ctypes.c_int64),
     )

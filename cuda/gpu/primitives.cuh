@@ -23,11 +23,15 @@ PYOPINION_DEVICE int anew(int value) {
   return value;
 }
 
+PYOPINION_DEVICE uint32_t shared_address(const void* shared) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+}
+
 // Call it with the whole warp. The shuffle hides where the address came from: for sm_90, ptxas
 // would otherwise rebuild it from a slow special register in every step.
 PYOPINION_DEVICE char* shared_memory() {
   extern __shared__ __align__(16) char bytes[];
-  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(bytes));
+  const uint32_t address = shared_address(bytes);
   return static_cast<char*>(__cvta_shared_to_generic(__shfl_sync(0xffffffff, address, 0)));
 }
 
@@ -71,21 +75,49 @@ PYOPINION_DEVICE int rank_in_cluster() {
   return rank;
 }
 
-// Writes to the place that `shared` has in block `rank` of the cluster. That block must have
-// started, and must not end before the next cluster barrier.
-#define PYOPINION_DEFINE_SEND_IF(kWords, store, ...)                                               \
-  PYOPINION_DEVICE void send_if(bool wanted, int rank, void* shared, const Words<kWords>& words) { \
-    asm volatile(                                                                                  \
-        "{ .reg .pred p; .reg .b32 a; setp.ne.b32 p, %0, 0;"                                       \
-        " mapa.shared::cluster.u32 a, %1, %2; @p st.shared::cluster" store "; }"                   \
-        :                                                                                          \
-        : "r"(int{wanted}), "r"(static_cast<uint32_t>(__cvta_generic_to_shared(shared))),          \
-          "r"(wanted ? rank : 0), __VA_ARGS__                                                      \
-        : "memory");                                                                               \
+// A mailbox is 8 bytes of shared memory that count what other blocks send, a delivery at a time.
+// Unlike a cluster barrier, a delivery does not wait for its senders' traffic with device memory.
+constexpr bool kHasMailboxes = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1201;
+
+// One thread calls this, and then the cluster needs a barrier.
+PYOPINION_DEVICE void open_mailbox(void* mailbox) {
+  asm volatile("mbarrier.init.shared.b64 [%0], 1;" : : "r"(shared_address(mailbox)) : "memory");
+}
+
+// One thread says this of each delivery, once the one before is whole.
+PYOPINION_DEVICE void expect_if(bool wanted, void* mailbox, int bytes) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p mbarrier.arrive.expect_tx.shared.b64 _, [%1], %2; }"
+      :
+      : "r"(int{wanted}), "r"(shared_address(mailbox)), "r"(bytes)
+      : "memory");
+}
+
+// Deliveries are numbered from 0, and the next one must not be whole yet.
+PYOPINION_DEVICE void await_delivery(void* mailbox, int number) {
+  asm volatile(
+      "{ .reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again; }"
+      :
+      : "r"(shared_address(mailbox)), "r"(number & 1)
+      : "memory");
+}
+
+// Writes to the place that `shared` has in block `rank` of the cluster, and tells its `mailbox`.
+#define PYOPINION_DEFINE_SEND_IF(kWords, store, ...)                                      \
+  PYOPINION_DEVICE void send_if(bool wanted, int rank, void* mailbox, void* shared,       \
+                                const Words<kWords>& words) {                             \
+    asm volatile(                                                                         \
+        "{ .reg .pred p; .reg .b32 a, m; setp.ne.b32 p, %0, 0;"                           \
+        " mapa.shared::cluster.u32 a, %2, %1; mapa.shared::cluster.u32 m, %3, %1;"        \
+        " @p st.async.weak.shared::cluster.mbarrier::complete_tx::bytes" store ", [m]; }" \
+        :                                                                                 \
+        : "r"(int{wanted}), "r"(wanted ? rank : 0), "r"(shared_address(shared)),          \
+          "r"(shared_address(mailbox)), __VA_ARGS__                                       \
+        : "memory");                                                                      \
   }
-PYOPINION_DEFINE_SEND_IF(1, ".b32 [a], %3", "r"(words[0]))
-PYOPINION_DEFINE_SEND_IF(2, ".v2.b32 [a], {%3, %4}", "r"(words[0]), "r"(words[1]))
-PYOPINION_DEFINE_SEND_IF(4, ".v4.b32 [a], {%3, %4, %5, %6}", "r"(words[0]), "r"(words[1]),
+PYOPINION_DEFINE_SEND_IF(1, ".b32 [a], %4", "r"(words[0]))
+PYOPINION_DEFINE_SEND_IF(2, ".v2.b32 [a], {%4, %5}", "r"(words[0]), "r"(words[1]))
+PYOPINION_DEFINE_SEND_IF(4, ".v4.b32 [a], {%4, %5, %6, %7}", "r"(words[0]), "r"(words[1]),
                          "r"(words[2]), "r"(words[3]))
 #undef PYOPINION_DEFINE_SEND_IF
 
@@ -97,7 +129,7 @@ PYOPINION_DEVICE float shuffle_xor(float value, int mask) {
 // Starts a copy of kBytes aligned bytes to shared memory.
 template <int kBytes>
 PYOPINION_DEVICE void copy_async_if(bool wanted, void* shared, const void* global) {
-  const auto target = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
+  const uint32_t target = shared_address(shared);
 #define PYOPINION_COPY(cache)                                                                      \
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p cp.async." cache                          \
                ".shared.global [%1], [%2], %3; }"                                                  \

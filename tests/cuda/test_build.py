@@ -55,13 +55,16 @@ def test_tensor_cores_and_clusters_are_used_where_they_are_meant_to_be(dump):
         counts.update(re.findall("MmaBlock|ThinBlock", name))
         if "cluster_scan" in name:
             counts["cluster"] += 1
-            assert kernel.count("UCGABAR_ARV") == kernel.count("UCGABAR_WAIT") == 2, name
+            assert (
+                kernel.count("UCGABAR_ARV") == kernel.count("UCGABAR_WAIT") == 1
+                and "STAS" in kernel
+            ), name
         expected = [text for operand, text in instructions.items() if operand in name]
         if expected:
             assert expected[0] in kernel, name
         else:
             assert not re.search("MmaBlock|ThinBlock", name) and " HMMA" not in kernel, name
-    assert counts == Counter(MmaBlock=72, ThinBlock=60, cluster=44 if int(newest) >= 90 else 0)
+    assert counts == Counter(MmaBlock=72, ThinBlock=60, cluster=64 if int(newest) >= 90 else 0)
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -53,7 +54,8 @@ def outcome_of(fault, sanitize=False):
         ("too-many-threads", "the launch is beyond the device's limits"),
         ("unprepared", "the kernel's attributes were never set"),
         ("cluster", "right"),
-        ("cluster-no-barrier", "wrong values"),
+        ("cluster-unopened", "a mailbox was never opened"),
+        ("cluster-miscount", "deadlock: a delivery never became whole"),
         ("cluster-no-wait", "wrong values"),
         ("cluster-early-exit", "a block ended while another still used its memory"),
         ("cluster-unstarted", "a block was written to before it was known to have started"),
@@ -92,7 +94,7 @@ def test_a_real_kernel_fails_without_one_of_its_barriers(emulator, kind, format,
 
 @pytest.fixture(params=["forward", "backward"])
 def cluster_pass(request, emulator):
-    """Runs one pass of three steps, and so four barriers, on a cluster of three blocks."""
+    """Runs one pass of three steps, and so three deliveries, on a cluster of three blocks."""
     layer = layer_for("lstm", "cpu", Format.FLOAT16, 80, bidirectional=False)
     call = call_for(layer, [3], "dense")
     with running(CLUSTER, Format.FLOAT16):
@@ -103,20 +105,24 @@ def cluster_pass(request, emulator):
             yield lambda: with_gradients(results, call.differentiable())
 
 
-@pytest.mark.parametrize("barrier", [1, 2, 3, 4])
-def test_a_real_cluster_fails_without_one_of_its_barriers(emulator, cluster_pass, barrier):
-    expected = cluster_pass()
-    emulator.skipped_cluster_barrier = barrier
-    if barrier in (1, 4):
-        with pytest.raises(RuntimeError, match="have started" if barrier == 1 else "a block ended"):
-            cluster_pass()
-    else:
-        assert not all(map(torch.equal, cluster_pass(), expected))
+def test_a_real_cluster_fails_without_its_barrier(emulator, cluster_pass):
+    emulator.skipped_cluster_barrier = 1
+    with pytest.raises(RuntimeError, match="have started"):
+        cluster_pass()
+
+
+@pytest.mark.parametrize("delivery", [1, 2, 3])
+def test_a_real_cluster_fails_without_one_of_its_waits(emulator, cluster_pass, delivery):
+    expected, actual = cluster_pass(), None
+    emulator.skipped_delivery = delivery
+    with suppress(RuntimeError):  # if the harness does not stop it, the values are wrong
+        actual = cluster_pass()
+    assert actual is None or not all(map(torch.equal, actual, expected))
 
 
 @pytest.mark.parametrize("order", [0, 1])
 def test_a_block_that_leaves_a_real_cluster_early_is_caught(emulator, cluster_pass, order):
-    emulator.order, emulator.early_exit = order, 4
+    emulator.order, emulator.early_exit = order, 3
     with pytest.raises(RuntimeError, match="a block ended while another still used its memory"):
         cluster_pass()
 

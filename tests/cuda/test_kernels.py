@@ -9,7 +9,6 @@ from cuda_host import forget_devices
 from layers import CELLS, every_cell, with_gradients
 
 from pyopinion.nn.backends import autograd
-from pyopinion.nn.backends.cuda.plan import DTYPES
 from pyopinion.nn.backends.cuda.shapes import (
     CLUSTER,
     FMA,
@@ -42,18 +41,12 @@ SIZES = {
 }
 
 
-def exists(kind, cell, format, hidden):
-    wide = DTYPES[format].itemsize == 2
-    return kind != CLUSTER or wide or (hidden <= 256 and CELL_BY_NAME[cell].gates > 1)
-
-
 INSTANTIATIONS = [
     pytest.param(kind, cell, format, hidden, id=f"{kind}-{cell}-{format.name}-{hidden}")
     for kind, formats in FORMATS_OF.items()
     for cell in CELLS
     for format in formats
     for hidden in SIZES[kind][CELL_BY_NAME[cell].gates > 1]
-    if exists(kind, cell, format, hidden)
 ]
 
 
@@ -72,6 +65,7 @@ def test_every_instantiation(target, kind, cell, format, hidden):
         ("gru", Format.FLOAT16, 256),
         ("gated", Format.TF32, 256),
         ("lstm", Format.FLOAT32, 256),
+        ("lstm", Format.FLOAT32, 512),
     ],
 )
 def test_full_clusters(target, cell, format, hidden):
@@ -136,7 +130,6 @@ def test_random_calls(target, kind, seed):
     draw = random.Random(f"{kind} {seed}")
     cell, format, form = map(draw.choice, (CELLS, FORMATS_OF[kind], FORMS))
     hidden = draw.randrange(4, 40, 2 if kind == TENSOR_CORES else 1)
-    format = format if exists(kind, cell, format, hidden) else Format.FLOAT16
     lengths = [draw.randint(0, 11) for _ in range(draw.randint(1, 10))]
     bias, bidirectional, with_state = (draw.random() < 0.6 for _ in range(3))
     options = {

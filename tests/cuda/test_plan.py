@@ -88,8 +88,8 @@ def test_every_problem_gets_kernels_and_no_estimate_picks_the_untried(insert, ca
     ("card", "format", "widest"),
     [
         (H100, Format.BFLOAT16, 512),
-        (H100, Format.TF32, 256),
-        (H100, Format.FLOAT32, 256),
+        (H100, Format.TF32, 512),
+        (H100, Format.FLOAT32, 512),
         ((170, 99 * 1024, 8), Format.FLOAT16, 256),
         (A100, Format.FLOAT16, 0),
     ],

@@ -8,6 +8,7 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <numeric>
@@ -20,7 +21,7 @@
 #include "cuda/storage.cuh"
 #include "fragments.h"
 
-EmulatorControls emulator_controls = {0, 132, 227 * 1024, 16, 0, 0, 0, 0};  // an H100
+EmulatorControls emulator_controls = {0, 132, 227 * 1024, 16, 0, 0, 0, 0, 0};  // an H100
 
 namespace pyopinion::cuda {
 namespace {
@@ -46,10 +47,25 @@ struct Copy {
   int size, group;
 };
 
+struct Mailbox {
+  int whole = 0;  // deliveries
+  int owed = 0;   // bytes of the next
+  bool expected = false;
+  std::vector<Copy> incoming;  // grouped by delivery
+
+  void settle() {
+    if (!expected || owed) return;
+    expected = false;
+    ++whole;
+  }
+};
+
 struct Thread {
-  enum State { kReady, kAtWarpOperation, kAtBarrier, kAtClusterBarrier, kDone } state;
+  enum State { kReady, kAtWarpOperation, kAtBarrier, kAtClusterBarrier, kAtMailbox, kDone } state;
+  const Mailbox* mailbox;
+  int awaited;  // the delivery's number
   struct Counts {
-    int barriers, warp_operations, copy_groups, arrivals, waits;
+    int barriers, warp_operations, copy_groups, arrivals, waits, deliveries;
     bool has_met;  // the other blocks of its cluster
   } counts;
   std::vector<Copy> copies;
@@ -65,7 +81,7 @@ struct Exchange {
 
 struct Block {
   Thread threads[kMostThreads];
-  std::vector<Copy> incoming;  // grouped by the number of cluster barriers before them
+  std::map<ptrdiff_t, Mailbox> mailboxes;  // by their place in shared memory
   bool ended;
 };
 
@@ -138,53 +154,83 @@ std::vector<int> in_order(int count, std::mt19937& random) {
   return indices;
 }
 
+int count_in(const Thread* first, int count, Thread::State state) {
+  return std::count_if(first, first + count, [&](auto& thread) { return thread.state == state; });
+}
+
 // Readies `count` threads if any is in `state`, in which case all must be.
 bool release(Thread* first, int count, Thread::State state, const char* deadlock) {
-  const auto waiting =
-      std::count_if(first, first + count, [&](Thread& thread) { return thread.state == state; });
+  const int waiting = count_in(first, count, state);
   if (waiting == 0) return false;
   if (waiting < count) throw std::runtime_error(deadlock);
   std::for_each(first, first + count, [](Thread& thread) { thread.state = Thread::kReady; });
   return true;
 }
 
-// Runs a block to its end, or until it arrives at a cluster barrier. Returns whether it has ended.
+// As on the device, a thread sees only whether the number of whole deliveries is odd or even.
+bool can_run(const Thread& thread) {
+  if (thread.state != Thread::kAtMailbox) return thread.state == Thread::kReady;
+  return (thread.mailbox->whole - thread.awaited) % 2 != 0;
+}
+
+// Runs a block until it ends or waits for others. Returns whether any thread moved.
 bool run_block(std::mt19937& random) {
   Thread* const threads = block().threads;
   const int count = running.grid.threads;
+  bool moved = false;
   do {
     const std::vector<int> lanes = in_order(kWarp, random);
     for (const int warp : in_order(count / kWarp, random)) {
+      Thread* const first = threads + warp * kWarp;
       do {
-        for (const int lane : lanes) resume(warp * kWarp + lane);
-      } while (release(threads + warp * kWarp, kWarp, Thread::kAtWarpOperation,
+        for (const int lane : lanes) {
+          if (!can_run(first[lane])) continue;
+          resume(warp * kWarp + lane);
+          moved = true;
+        }
+      } while (!count_in(first, kWarp, Thread::kAtMailbox) &&
+               release(first, kWarp, Thread::kAtWarpOperation,
                        "deadlock: only some lanes of a warp reached a warp-wide operation"));
     }
-  } while (release(threads, count, Thread::kAtBarrier,
-                   "deadlock: only some threads of a block reached a barrier"));
-  return !release(threads, count, Thread::kAtClusterBarrier,
-                  "deadlock: only some threads of a block reached a cluster barrier");
+  } while (std::any_of(threads, threads + count, can_run) ||
+           (!count_in(threads, count, Thread::kAtMailbox) &&
+            release(threads, count, Thread::kAtBarrier,
+                    "deadlock: only some threads of a block reached a barrier")));
+  return moved;
 }
 
 // As on the device, a block that has ended holds up no cluster barrier.
 void run_cluster(int size, std::mt19937& random) {
+  const int count = running.grid.threads;
   for (int rank = 0; rank < size; ++rank) {
     std::memset(shared_of(rank), kNanByte, running.grid.shared_bytes);
     blocks[rank].ended = false;
-    blocks[rank].incoming.clear();
-    std::for_each_n(blocks[rank].threads, running.grid.threads, [](Thread& thread) {
+    blocks[rank].mailboxes.clear();
+    std::for_each_n(blocks[rank].threads, count, [](Thread& thread) {
       thread.state = Thread::kReady;
       thread.counts = {};
       thread.copies.clear();
     });
   }
   for (int left = size; left > 0;) {
+    bool moved = false;
     for (const int rank : in_order(size, random)) {
       running.rank = rank;
-      if (block().ended || !run_block(random)) continue;
-      if (!block().incoming.empty()) throw std::runtime_error(kLeftEarly);
+      if (block().ended) continue;
+      moved |= run_block(random);
+      if (count_in(block().threads, count, Thread::kDone) < count) continue;
+      for (const auto& [place, mailbox] : block().mailboxes) {
+        if (!mailbox.incoming.empty()) throw std::runtime_error(kLeftEarly);
+      }
       block().ended = true;
       --left;
+    }
+    for (int rank = 0; rank < size && !moved; ++rank) {
+      if (!blocks[rank].ended &&
+          !release(blocks[rank].threads, count, Thread::kAtClusterBarrier,
+                   "deadlock: only some threads of a block reached a cluster barrier")) {
+        throw std::runtime_error("deadlock: a delivery never became whole");
+      }
     }
   }
 }
@@ -217,6 +263,12 @@ Exchange& next_exchange() {
 
 bool in_arena(const void* address) {
   return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(arena) < sizeof arena;
+}
+
+Mailbox& mailbox_in(int rank, const void* own) {
+  const auto place = static_cast<const char*>(own) - shared_of(running.rank);
+  if (!blocks[rank].mailboxes.count(place)) fault("a mailbox was never opened");
+  return blocks[rank].mailboxes[place];
 }
 
 float operand_in(Format format, uint32_t word, int half) {
@@ -295,17 +347,12 @@ void emulator::finish_copies(int pending) {
 
 int rank_in_cluster() { return running.rank; }
 
-// Blocks meet on arrival, and what they sent lands at the wait. So the code between the two may run
-// as late as the device allows, and sees nothing that it should not.
+// Blocks meet on arrival, so the code before the wait may run as late as the device allows.
 void arrive_at_cluster_barrier() {
   Thread::Counts& counts = current().counts;
   if (!running.grid.cluster) fault("a cluster barrier outside a cluster");
   if (counts.arrivals != counts.waits) fault("two arrivals at a cluster barrier without a wait");
   ++counts.arrivals;
-  if (counts.arrivals == emulator_controls.early_exit && running.rank == running.grid.cluster - 1) {
-    current().started = false;
-    wait_as(Thread::kDone);
-  }
   if (counts.arrivals != emulator_controls.skipped_cluster_barrier)
     wait_as(Thread::kAtClusterBarrier);
 }
@@ -314,19 +361,50 @@ void await_cluster_barrier() {
   Thread::Counts& counts = current().counts;
   if (++counts.waits != counts.arrivals)
     fault("deadlock: a wait for a cluster barrier without arrival");
-  if (counts.waits == emulator_controls.skipped_cluster_barrier) return;
-  counts.has_met = true;
-  land(block().incoming, counts.waits);
+  counts.has_met |= counts.waits != emulator_controls.skipped_cluster_barrier;
 }
 
-void emulator::send(int rank, void* shared, const void* value, int bytes) {
+void open_mailbox(void* mailbox) {
+  emulator::check_access(mailbox, sizeof(uint64_t));
+  block().mailboxes[static_cast<char*>(mailbox) - shared_of(running.rank)] = {};
+}
+
+void expect_if(bool wanted, void* address, int bytes) {
+  if (!wanted) return;
+  Mailbox& mailbox = mailbox_in(running.rank, address);
+  if (mailbox.expected) fault("a delivery was expected before the last was whole");
+  mailbox.expected = true;
+  mailbox.owed += bytes;
+  mailbox.settle();
+}
+
+// What was sent lands only here.
+void await_delivery(void* address, int number) {
+  Thread& thread = current();
+  Mailbox& mailbox = mailbox_in(running.rank, address);
+  const int count = ++thread.counts.deliveries;
+  if (count == emulator_controls.early_exit && running.rank == running.grid.cluster - 1) {
+    thread.started = false;
+    wait_as(Thread::kDone);
+  }
+  if (count == emulator_controls.skipped_delivery) return;
+  thread.mailbox = &mailbox;
+  thread.awaited = number;
+  wait_as(Thread::kAtMailbox);
+  land(mailbox.incoming, number + 1);
+}
+
+void emulator::send(int rank, void* address, void* shared, const void* value, int bytes) {
   if (!in_arena(shared) || rank < 0 || rank >= running.grid.cluster) fault("outside the cluster");
   check_access(shared, bytes);
   if (!current().counts.has_met)
     fault("a block was written to before it was known to have started");
   if (blocks[rank].ended) fault(kLeftEarly);
-  start(blocks[rank].incoming, current().counts.arrivals,
+  Mailbox& mailbox = mailbox_in(rank, address);
+  start(mailbox.incoming, mailbox.whole,
         shared_of(rank) + (static_cast<char*>(shared) - shared_of(running.rank)), value, bytes);
+  mailbox.owed -= bytes;
+  mailbox.settle();
 }
 
 int current_device() { return -1; }

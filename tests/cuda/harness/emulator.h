@@ -8,10 +8,11 @@ extern "C" {
 struct EmulatorControls {
   int order;  // of blocks, warps and lanes: 0 rising, 1 falling, and otherwise a shuffle's seed
   int multiprocessors, shared_bytes, largest_cluster;
-  // Faults to plant in real kernels. Barriers of each kind are counted from 1.
+  // Faults to plant in real kernels. Barriers of each kind, and deliveries, are counted from 1.
   int skipped_barrier,
-      skipped_cluster_barrier;  // each thread passes through its one of this number
-  int early_exit;               // a cluster's last block ends in place of this cluster barrier
+      skipped_cluster_barrier;  // each thread passes through the one of this number
+  int skipped_delivery;         // or does not wait for it
+  int early_exit;               // a cluster's last block ends in place of awaiting this delivery
   int64_t launches;
 };
 

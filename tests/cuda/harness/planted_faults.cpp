@@ -44,22 +44,24 @@ void reverse_in_cluster(Job job) {
   const int lane = thread_index(), rank = rank_in_cluster();
   const auto has = [&](const char* fault) { return job.fault == fault; };
   char* const shared = shared_memory();
+  char* const mailbox = shared + kWarp * sizeof(float);
+  if (lane == 0 && !has("cluster-unopened")) open_mailbox(mailbox);
   if (!has("cluster-unstarted")) {
     arrive_at_cluster_barrier();
     if (has("cluster-double-arrival")) arrive_at_cluster_barrier();
     await_cluster_barrier();
   }
-  send_if(true, has("cluster-overrun") ? 2 : 1 - rank, shared + (kWarp - 1 - lane) * sizeof(float),
+  send_if(true, has("cluster-overrun") ? 2 : 1 - rank, mailbox,
+          shared + (kWarp - 1 - lane) * sizeof(float),
           read<Words<1>>(job.input + rank * kWarp + lane));
   if (has("cluster-early-exit") && rank == 1) return;
   const auto receive = [&] {
     job.output[rank * kWarp + lane] = read<float>(shared + lane * sizeof(float));
   };
-  if (has("cluster-no-barrier")) receive();
-  arrive_at_cluster_barrier();
+  expect_if(lane == 0, mailbox, (kWarp + has("cluster-miscount")) * sizeof(float));
   if (has("cluster-no-wait")) receive();
-  await_cluster_barrier();
-  if (!has("cluster-no-barrier") && !has("cluster-no-wait")) receive();
+  await_delivery(mailbox, 0);
+  if (!has("cluster-no-wait")) receive();
 }
 
 int main(int, char** arguments) {
@@ -69,7 +71,7 @@ int main(int, char** arguments) {
   const bool clustered = fault.substr(0, 7) == "cluster";
   Grid grid{1, fault == "too-many-threads" ? 2048 : kThreads, kThreads * sizeof(float)};
   if (fault == "unprepared") grid.shared_bytes = 2 * kDefaultSharedBytes;
-  if (clustered) grid = {2, kWarp, kWarp * sizeof(float), 2};
+  if (clustered) grid = {2, kWarp, kWarp * sizeof(float) + sizeof(uint64_t), 2};
   try {
     launch(clustered ? reverse_in_cluster : reverse, grid, 0,
            Job{fault, input.data(), output.data()});

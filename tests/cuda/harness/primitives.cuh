@@ -20,6 +20,10 @@ void warp_barrier();
 void arrive_at_cluster_barrier();
 void await_cluster_barrier();
 int rank_in_cluster();
+constexpr bool kHasMailboxes = true;
+void open_mailbox(void* mailbox);
+void expect_if(bool wanted, void* mailbox, int bytes);
+void await_delivery(void* mailbox, int number);
 char* shared_memory();
 void commit_copies();
 float shuffle_xor(float value, int mask);
@@ -34,7 +38,7 @@ namespace emulator {
 void check_access(const void* address, int bytes);
 void start_copy(void* shared, const void* global, int bytes);
 void finish_copies(int pending);
-void send(int rank, void* shared, const void* value, int bytes);
+void send(int rank, void* mailbox, void* shared, const void* value, int bytes);
 void mma(Format operand, float (&sums)[4], const Quad& a, uint32_t b0, uint32_t b1);
 
 }  // namespace emulator
@@ -57,8 +61,8 @@ void write_if(bool wanted, void* global, Bits bits) {
 }
 
 template <int kWords>
-void send_if(bool wanted, int rank, void* shared, const Words<kWords>& words) {
-  if (wanted) emulator::send(rank, shared, &words, sizeof words);
+void send_if(bool wanted, int rank, void* mailbox, void* shared, const Words<kWords>& words) {
+  if (wanted) emulator::send(rank, mailbox, shared, &words, sizeof words);
 }
 
 template <int kBytes>
