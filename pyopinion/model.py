@@ -4,7 +4,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import torch
 
@@ -12,7 +12,7 @@ from pyopinion.errors import FilePath, InputError
 from pyopinion.io.model_file import ModelFile
 from pyopinion.io.tables import Frame, is_frame, open_table
 from pyopinion.nn.frozen import PRECISIONS, Precision, freeze_in_place
-from pyopinion.output.renderer import Prediction, Record, Renderer, Result
+from pyopinion.output.renderer import Record, Renderer, Result
 from pyopinion.text.encoder import Encoder
 from pyopinion.training.devices import pick_device
 
@@ -26,11 +26,10 @@ CHUNK_CHARACTERS = 500_000
 # A forked child lacks its parent's OpenMP threads, and would wait for them for ever.
 os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
-Item = TypeVar("Item")
 Texts = Iterable[str] | Frame
 
 
-class Model(ABC, Generic[Prediction]):
+class Model[Prediction: Result](ABC):
     """A trained model of either task."""
 
     task: ClassVar[str]
@@ -125,7 +124,7 @@ def _opened(saved: ModelFile, device: str | torch.device, precision: Precision) 
     return model
 
 
-def chunks(
+def chunks[Item](
     items: Iterable[Item], characters: Callable[[Item], int], waiting: Callable[[], bool] = bool
 ) -> Iterator[list[Item]]:
     """Group consecutive items into lists that are worth a call and small in memory.

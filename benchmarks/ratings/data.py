@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pyopinion.ratings import words
+from pyopinion.ratings import embedding, words
 from pyopinion.ratings.corpus import Corpus
 from pyopinion.ratings.formats import read_rows
 from pyopinion.ratings.labels import number
@@ -74,7 +74,7 @@ class Data:
             known = words.frequent_words(seen, words.count_words(documents, chosen, len(seen)))
             words.renumber(documents, known.lookup(seen.words()))
             counts = words.count_words(documents, chosen, len(known))
-            matrix = words.skip_gram_vectors(documents, chosen, counts, 200, seed=0)
+            matrix = embedding.skip_gram_vectors(documents, chosen, counts, 200, seed=0)
             rows = [
                 w.encode() + b" " + v.tobytes() for w, v in zip(known.words(), matrix, strict=True)
             ]

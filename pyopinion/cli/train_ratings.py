@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_columns(parser)
     add_encoding(parser)
     parser.add_argument(
-        "--vectors", metavar="FILE", help="word vectors (default: skip-gram, learned from DATA)"
+        "--vectors", metavar="FILE", help="word vectors (default: learned from DATA)"
     )
     parser.add_argument("--recipe", default="default", metavar="NAME", help="default or paper")
     parser.add_argument(

@@ -12,11 +12,11 @@ import select
 import stat
 import sys
 import zipfile
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from pyopinion.errors import FilePath, InputError
@@ -35,12 +35,10 @@ _COMPRESSIONS: dict[bytes, tuple[str, Callable[[Stream], Any]]] = {
     rb"\x1f\x8b": ("gzip", gzip.open),
     rb"BZh\d(1AY&SY|\x17rE8P)": ("bzip2", bz2.open),
     rb"\xfd7zXZ": ("xz", lzma.open),
+    rb"\x28\xb5\x2f\xfd": ("Zstandard", lambda file: import_module("compression.zstd").open(file)),
 }
-# zipfile raises RuntimeError for a password, and for a method that it lacks.
-_DAMAGE = (EOFError, OSError, ValueError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.error)
 _WORKBOOK_PART = re.compile(r"xl/workbook\.|content\.xml$")
 _UNREAD_FORMATS = {
-    rb"\x28\xb5\x2f\xfd": "a Zstandard archive: unpack it",
     rb"7z\xbc\xaf": "a 7-Zip archive: unpack it",
     rb"Rar!\x1a": "a RAR archive: unpack it",
     rb"(?s).{257}ustar[\0 ]": "a tar archive: unpack it",
@@ -93,7 +91,9 @@ class _Unpacked(io.RawIOBase):
 def _unpacking(kind: str, path: FilePath) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # each format has errors of its own
         raise InputError(f"the {kind} data is truncated or damaged ({error})", path) from None
 
 
@@ -108,7 +108,7 @@ def open_bytes(path: FilePath) -> Iterator[Stream]:
         stream: Stream = stack.enter_context(Stream(raw, _BUFFER))
         for magic, (kind, unpack) in _COMPRESSIONS.items():
             if re.match(magic, stream.peek()):
-                name = re.sub(r"(?i)\.(gz|bz2|xz)$", "", os.fspath(path))
+                name = re.sub(r"(?i)\.(gz|bz2|xz|zst)$", "", os.fspath(path))
                 content = stack.enter_context(unpack(stream))
                 stream = Stream(_Unpacked(content, kind, name, stream, path), _BUFFER)
         yield _unzipped(stream, path, stack) if stream.peek().startswith(ZIP) else stream

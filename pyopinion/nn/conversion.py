@@ -7,15 +7,13 @@ parameters, hooks, mode and every reference to it carry on.
 import copy
 import copyreg
 import warnings
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch.nn.utils import parametrize
 
 from pyopinion.nn import internals, modules, steps
 from pyopinion.nn.stand_in import StandIn, for_script, original_of
-
-Model = TypeVar("Model", bound=torch.nn.Module)
 
 _OURS = (modules.RNN, modules.LSTM, modules.GRU, steps.RNNCell, steps.LSTMCell, steps.GRUCell)
 _converted: dict[type, type] = {}
@@ -37,7 +35,7 @@ def is_ours(module: torch.nn.Module) -> bool:
     return isinstance(module, modules.FusedLayer | steps.FusedCell)
 
 
-def accelerate(model: Model) -> Model:
+def accelerate[Model: torch.nn.Module](model: Model) -> Model:
     """Converts torch.nn's recurrent layers and cells, subclasses too, in place. Returns `model`."""
     for module in model.modules():
         if not is_ours(module):
@@ -52,7 +50,7 @@ def accelerate(model: Model) -> Model:
     return model
 
 
-def restore(model: Model) -> Model:
+def restore[Model: torch.nn.Module](model: Model) -> Model:
     """Converts back in place. GatedRNN and GatedCell stay: torch has no such modules."""
     for module in filter(is_ours, model.modules()):
         own = parametrize.type_before_parametrizations(module)

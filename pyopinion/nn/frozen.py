@@ -12,7 +12,7 @@ from torch.nn import functional
 from pyopinion.nn import forms, internals, route
 from pyopinion.nn.backends import cpu, fused
 from pyopinion.nn.call import Call, Outputs, cast_outputs
-from pyopinion.nn.conversion import Model, accelerate, is_ours
+from pyopinion.nn.conversion import accelerate, is_ours
 from pyopinion.nn.extension import native
 from pyopinion.nn.modules import Recurrent
 from pyopinion.nn.validation import Sizes
@@ -23,7 +23,7 @@ PRECISIONS: tuple[Precision, ...] = get_args(Precision)
 _requires_grad = attrgetter("requires_grad")
 
 
-def freeze(model: Model, precision: Precision = "float32") -> Model:
+def freeze[Model: torch.nn.Module](model: Model, precision: Precision = "float32") -> Model:
     """An inference copy of a model, layer or cell, ours or torch's. It takes and returns what
     `model` does, and multiplies by its recurrent weights in `precision`."""
     if not isinstance(model, torch.nn.Module):
@@ -33,7 +33,7 @@ def freeze(model: Model, precision: Precision = "float32") -> Model:
     return freeze_in_place(accelerate(_copy_of(model)), precision)
 
 
-def freeze_in_place(model: Model, precision: Precision) -> Model:
+def freeze_in_place[Model: torch.nn.Module](model: Model, precision: Precision) -> Model:
     """For a model that nothing else uses, and whose recurrent layers are ours already."""
     for module in filter(is_ours, model.modules()):
         for parameter in module.parameters():
@@ -63,7 +63,7 @@ def look_up(
     return rows, state[0] if isinstance(state, tuple) else state
 
 
-def _copy_of(model: Model) -> Model:
+def _copy_of[Model: torch.nn.Module](model: Model) -> Model:
     """Pruning, weight_norm and kept states leave tensors with a history, which deepcopy refuses."""
     copies: dict[int, Any] = {}
     for module in model.modules():

@@ -9,13 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache, partial
 from operator import attrgetter
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 MISSING: list[str] = []
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter, type(None)))
@@ -47,13 +45,13 @@ any_autocast: Callable[[], bool] = _find("_C._is_any_autocast_enabled", True)
 assume: Callable[[bool], None] = _find("_check", None)  # tells a tracer about a size
 
 
-def constant_when_compiled(function: Function) -> Function:
+def constant_when_compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """torch.compiler.assume_constant_result, without the second that importing Dynamo takes."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
 
 
-def hidden_from_dynamo(function: Function) -> Function:
+def hidden_from_dynamo[Function: Callable[..., Any]](function: Function) -> Function:
     """torch.compiler.disable, without its import or its cost in each call."""
     with suppress(AttributeError):
         frames = torch._C._dynamo.eval_frame

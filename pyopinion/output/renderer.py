@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from pyopinion.errors import InputError
 
@@ -24,8 +24,6 @@ class Stretch(Protocol):
     def end(self) -> int: ...
 
 
-Prediction = TypeVar("Prediction", bound=Result)
-Mark = TypeVar("Mark", bound=Stretch)
 Styled = tuple[str, str]  # a text, and its SGR codes for a terminal or ""
 
 
@@ -40,7 +38,7 @@ class Record(NamedTuple):
 Records = Iterable[Record]
 
 
-class Renderer(ABC, Generic[Prediction]):
+class Renderer[Prediction: Result](ABC):
     """One model's predictions as cells, terminal text and HTML."""
 
     title: str
@@ -73,7 +71,9 @@ class Renderer(ABC, Generic[Prediction]):
         raise InputError(f"{self.title.lower()} cannot be written as {form}")
 
 
-def pieces(text: str, marks: Sequence[Mark]) -> Iterator[tuple[str, list[Mark], list[Mark]]]:
+def pieces[Mark: Stretch](
+    text: str, marks: Sequence[Mark]
+) -> Iterator[tuple[str, list[Mark], list[Mark]]]:
     """Cut a text wherever a mark starts or ends, since marks may overlap.
 
     Yields each piece, the marks over it, and those of them that end with it.

@@ -15,7 +15,7 @@ class Recipe:
     encoder: str
     composer: str = "bi-gated-mean"
     hidden_size: int = 50
-    vector_size: int = 200  # of skip-gram vectors
+    vector_size: int = 200  # of learned word vectors
     batch_size: int = 32
     summed_loss: bool = False  # else a batch's loss is its mean
     initial_range: float | None = None  # weights start in U(-range, range); None keeps torch's

@@ -11,7 +11,7 @@ import torch
 from pyopinion.errors import FilePath, InputError
 from pyopinion.model import check_precision
 from pyopinion.nn.frozen import Precision
-from pyopinion.ratings import words
+from pyopinion.ratings import embedding, words
 from pyopinion.ratings.composers import COMPOSERS
 from pyopinion.ratings.corpus import Corpus, Reviews
 from pyopinion.ratings.encoders import ENCODERS
@@ -111,11 +111,12 @@ def _job(
     def extended(table: torch.Tensor) -> torch.Tensor:
         return scopes.extended(table) if scopes else table
 
-    def skip_gram() -> torch.Tensor:
-        run.say(f"learning skip-gram vectors for {len(vocabulary) - 1:,} words")
-        learned = words.skip_gram_vectors(
-            training.documents, training.chosen, counts, recipe.vector_size, run.seed
-        )
+    def learn_vectors() -> torch.Tensor:
+        name, learn = "co-occurrence", embedding.cooccurrence_vectors
+        if embedding.has_skip_gram():
+            name, learn = "skip-gram", embedding.skip_gram_vectors
+        run.say(f"learning {name} vectors for {len(vocabulary) - 1:,} words")
+        learned = learn(training.documents, training.chosen, counts, recipe.vector_size, run.seed)
         return extended(words.standardised(learned, counts))
 
     source: torch.Tensor | Encoder
@@ -132,7 +133,7 @@ def _job(
     model = _untrained(source, vocabulary, scopes, training, recipe)
     model.scorer.to(device)
     return NetworkJob(
-        model, recipe, training, dev, folds, run, None if vectors or encoder else skip_gram
+        model, recipe, training, dev, folds, run, None if vectors or encoder else learn_vectors
     )
 
 

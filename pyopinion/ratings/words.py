@@ -1,8 +1,5 @@
 """Which words a model knows, and their first vectors."""
 
-import warnings
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -15,9 +12,7 @@ from pyopinion.text.vocabulary import UNKNOWN, Vocabulary
 
 MAX_TRAINING_WORDS = 100_000
 COMMON_VECTOR_WORDS = 60_000  # of a vector file, kept even if training never meets them
-_SMALL_CORPUS = 50_000  # tokens; below this even words seen once are worth keeping
-_SKIP_GRAM_TOKENS = 30_000_000  # over all passes
-_MAX_SKIP_GRAM_PASSES = 10
+SMALL_CORPUS = 50_000  # tokens; below this even words seen once are worth keeping
 _TYPICAL_VALUE = 0.4  # the root mean square of a token's vector, whatever its source
 
 
@@ -31,7 +26,7 @@ def count_words(documents: Documents, chosen: Integers, size: int) -> Integers:
 def frequent_words(seen: Vocabulary, counts: Integers) -> Vocabulary:
     """Most frequent first, so that the busy rows of every word table lie together."""
     order = np.argsort(-counts, kind="stable")[:MAX_TRAINING_WORDS]
-    least = 1 if counts.sum() < _SMALL_CORPUS else 2
+    least = 1 if counts.sum() < SMALL_CORPUS else 2
     words = seen.words()
     return Vocabulary(words[index] for index in order[counts[order] >= least])
 
@@ -52,46 +47,6 @@ def file_vectors(path: FilePath, vocabulary: Vocabulary, seen: Vocabulary) -> ND
     rows = vocabulary.add_rows(vectors.words, lowercase=True)
     matrix = np.zeros((len(rows), vectors.matrix.shape[1]), np.float32)
     matrix[rows >= 0] = vectors.matrix[rows[rows >= 0]]
-    return matrix
-
-
-def skip_gram_vectors(
-    documents: Documents, chosen: Integers, counts: Integers, size: int, seed: int
-) -> NDArray[np.float32]:
-    """A row for each id in `counts`, learned from the chosen documents or a sample of them."""
-    try:
-        from gensim.models import Word2Vec
-    except ImportError:
-        cause = "gensim is not installed, so the word vectors are random, which costs accuracy"
-        warnings.warn(f"{cause}: install it, or give --vectors", stacklevel=1)
-        return np.random.default_rng(seed).standard_normal((len(counts), size), np.float32)
-
-    tokens = int(counts.sum())
-    sample = chosen[:: 1 + tokens // _SKIP_GRAM_TOKENS]
-    passes = min(max(_SKIP_GRAM_TOKENS // tokens, 1), _MAX_SKIP_GRAM_PASSES)
-    names = np.arange(len(counts)).astype(str).astype(object)
-
-    class Sentences:
-        def __iter__(self) -> Iterator[list[str]]:
-            for _, part in documents.parts(sample):
-                words = names[part.ids].tolist()
-                yield from map(
-                    words.__getitem__, map(slice, part.sentence_edges, part.sentence_edges[1:])
-                )
-
-    # With more workers the result would depend on their timing.
-    model = Word2Vec(
-        vector_size=size,
-        sg=1,
-        min_count=0,
-        sample=1e-4 if tokens > _SMALL_CORPUS else 1e-3,
-        workers=1,
-        seed=seed,
-    )
-    model.build_vocab_from_freq(dict(zip(names, np.maximum(counts, 1).tolist(), strict=True)))
-    sentences = int(documents.sentence_counts[sample].sum())
-    model.train(Sentences(), total_examples=sentences, epochs=passes)
-    matrix: NDArray[np.float32] = model.wv[names.tolist()]
     return matrix
 
 

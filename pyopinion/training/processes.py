@@ -4,15 +4,12 @@ import atexit
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
 
 from pyopinion.errors import FilePath
 from pyopinion.io.atomic import locked
-
-Value = TypeVar("Value")
 
 
 def join(device: torch.device) -> None:
@@ -37,7 +34,7 @@ def owning(out: FilePath | None) -> AbstractContextManager[None]:
     return nullcontext() if out is None or rank() else locked(out)
 
 
-def from_first(value: Value) -> Value:
+def from_first[Value](value: Value) -> Value:
     """The first process's value, so that all take the same decisions."""
     box = [value]
     if count() > 1:

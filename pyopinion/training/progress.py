@@ -1,11 +1,11 @@
 """A bar with the time left: on stderr, and only where that is a terminal."""
 
 import shutil
-from typing import NoReturn, TypeAlias
+from typing import NoReturn
 
 from tqdm import tqdm
 
-Bar: TypeAlias = "tqdm[NoReturn]"
+type Bar = tqdm[NoReturn]
 
 
 def progress_bar(title: str, shown: bool = True, share_done: float = 0.0) -> Bar:

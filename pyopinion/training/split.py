@@ -41,7 +41,7 @@ def folds(contents: Integers, labels: Integers, seed: int) -> Integers:
     """
     _, firsts, group_of = np.unique(contents, return_index=True, return_inverse=True)
     order, random = np.argsort(firsts), np.random.default_rng(seed)
-    numbers = np.full(len(firsts), -1)
+    numbers: Integers = np.full(len(firsts), -1)
     for label in np.unique(labels):
         own = order[labels[firsts[order]] == label]
         if len(own) > 1:
@@ -66,7 +66,7 @@ def _runs(
     spare = np.bincount(labels) // 2
     held = np.zeros(len(sizes), bool)
 
-    def take(group: int, room: int) -> int:
+    def take(group: np.int64, room: int) -> int:
         if sizes[group] > 2 * room:  # leaving it out comes nearer
             return 0
         own = np.bincount(by_group[bounds[group] : bounds[group + 1]], minlength=len(spare))

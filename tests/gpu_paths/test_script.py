@@ -27,7 +27,7 @@ def test_a_rehearsal_needs_no_gensim_and_leaves_few_files(tmp_path):
     passed = [line.split()[0] for line in result.stdout.splitlines() if line.endswith("passed")]
     assert passed == STAGES
     assert "REHEARSAL" in result.stdout and "papers, ragged" in result.stdout
-    assert "gensim is not installed" in (out / "gpu.log").read_text()
+    assert "learning co-occurrence vectors" in (out / "gpu.log").read_text()
     files = {path.name for path in out.rglob("*")}
     assert files == {"gpu.log", "table.json", "race.json", "compiled.json", "threads.json"}
 

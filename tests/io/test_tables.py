@@ -11,6 +11,7 @@ import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
+from compression import zstd
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -108,7 +109,9 @@ def test_separators_encodings_line_ends_titles_and_blank_rows(save, separator, e
     assert texts(path, encoding=named) == [text for text, _ in EXPECTED]
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress, zipped])
+@pytest.mark.parametrize(
+    "pack", [bytes, gzip.compress, bz2.compress, lzma.compress, zstd.compress, zipped]
+)
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_rows_whatever_its_name(save, form, pack):
     assert labelled(save(pack(FORMS[form]))) == EXPECTED
@@ -204,7 +207,8 @@ def test_a_table_of_one_column(save):
         (lzma.compress(FORMS["csv"])[:-30], "xz data is truncated"),
         (zipped(FORMS["csv"], ["a.csv", "b.csv"]), r"holds 2 files \(a.csv, b.csv\)"),
         (zipped(b"", ["[Content_Types].xml", "word/document.xml"]), "a Word or PowerPoint"),
-        (b"\x28\xb5\x2f\xfd\x04", "a Zstandard archive"),
+        (zstd.compress(FORMS["csv"])[:-3], "Zstandard data is truncated"),
+        (b"\x28\xb5\x2f\xfd" + b"\xff" * 20, "Zstandard data is truncated or damaged"),
         (b"SQLite format 3\0", "an SQLite database"),
         ("<?xml version='1.0'?>\n<rows/>", "this is XML or HTML"),
         ("text,label\n".encode("utf-16-le"), "--encoding utf-16-le"),

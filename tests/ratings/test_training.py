@@ -9,7 +9,7 @@ import torch
 import pyopinion
 from pyopinion.cli.main import main
 from pyopinion.errors import InputError
-from pyopinion.ratings import RatingNetwork, documents, job, train, words
+from pyopinion.ratings import RatingNetwork, documents, embedding, job, train, words
 from pyopinion.ratings.corpus import Corpus
 from pyopinion.ratings.demo import SAMPLE
 from pyopinion.ratings.formats import read_rows
@@ -56,7 +56,7 @@ def test_resuming_gives_the_unbroken_runs_model(quick, reviews, tmp_path, monkey
     assert pyopinion.load(out).evaluate(reviews).accuracy > 0.5
     with pytest.raises(InputError, match="interrupted run had different"):
         quick(reviews, reviews[:20], out=out, epochs=3, resume=True)
-    monkeypatch.delattr(words, "skip_gram_vectors")  # neither is done again
+    monkeypatch.delattr(embedding, "skip_gram_vectors")  # neither is done again
     monkeypatch.delattr(NgramObjective, "fit")
     quick(reviews, out=out, epochs=3, resume=True)
     assert out.read_bytes() == (tmp_path / "unbroken").read_bytes()
@@ -146,10 +146,23 @@ def test_a_doubled_file_has_no_copy_on_both_sides(reviews):
     assert not set(training % len(reviews)) & set(dev % len(reviews))
 
 
-def test_it_trains_without_gensim(quick, reviews, monkeypatch):
+def test_it_trains_without_gensim(quick, reviews, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "gensim.models", None)
-    with pytest.warns(UserWarning, match="gensim is not installed"):
-        assert quick(reviews).evaluate(reviews).accuracy > 0.5
+    assert quick(reviews, quiet=False).evaluate(reviews).accuracy > 0.5
+    assert "learning co-occurrence vectors" in capsys.readouterr().err
+    assert quick([("good", 2), ("bad", 1)] * 100, epochs=10).predict(["good"])[0].label == "2"
+
+
+@pytest.mark.parametrize("learn", ["skip_gram_vectors", "cooccurrence_vectors"])
+def test_words_that_keep_the_same_company_get_like_vectors(learn):
+    texts = [f"we {verb} {thing}" for verb in ("ate", "cooked") for thing in ("rice", "fish")]
+    texts += [f"they {verb} {thing}" for verb in ("drove", "sold") for thing in ("cars", "vans")]
+    known = Vocabulary()
+    corpus = Corpus.read([(text, 1) for text in texts * 500], known, grow=True)
+    counts = words.count_words(corpus.documents, corpus.usable, len(known))
+    learned = getattr(embedding, learn)(corpus.documents, corpus.usable, counts, 50, seed=0)
+    rice, fish, cars = words.standardised(learned, counts)[known.lookup(["rice", "fish", "cars"])]
+    assert rice.dist(fish) < 0.7 * rice.dist(cars)
 
 
 def test_the_network_never_reads_much_more_than_a_passage(quick, reviews, monkeypatch):
