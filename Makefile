@@ -4,7 +4,7 @@ VENV ?= .venv
 TORCH ?= torch==2.16.0
 
 bin := $(VENV)/bin
-install := $(bin)/python -m pip install --quiet --disable-pip-version-check
+install := $(bin)/python -m pip install --quiet --no-compile --disable-pip-version-check
 native = $(shell find $(1) -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 sources := pyproject.toml setup.py CMakeLists.txt $(wildcard csrc/*/build.cmake) cuda/build.cmake \
 	$(call native,csrc cuda)
@@ -14,7 +14,7 @@ sources := pyproject.toml setup.py CMakeLists.txt $(wildcard csrc/*/build.cmake)
 demo: $(VENV)/built
 	$(bin)/pyopinion demo
 
-test: lint gensim
+test: lint
 	OMP_WAIT_POLICY=passive $(bin)/pytest -q -n 2 --dist loadfile
 
 lint: $(VENV)/built-for-tests

@@ -87,6 +87,7 @@ def emulating():
         with (
             _extension_replaced(module),
             mock.patch.dict(KERNELS, cpu=cuda),
+            mock.patch("torch.backends.cudnn.version", lambda: None),  # whichever torch this is
             # The CPU's shortcuts go around KERNELS, unless they decline.
             mock.patch.multiple(native, run_dense=lambda *_: None, step=lambda *_: None),
         ):

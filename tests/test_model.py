@@ -14,6 +14,7 @@ import pytest
 
 import pyopinion
 from pyopinion import ratings
+from pyopinion.nn.extension import native
 from pyopinion.ratings.demo import SAMPLE
 
 MODELS = Path(__file__).parent / "saved_models"
@@ -92,7 +93,8 @@ def test_a_loaded_model_runs_frozen_and_saves_whole(path, precision, tmp_path):
         assert model.evaluate(exact.predict(TEXTS))["all"].exact.f1 == 1
     else:
         assert found["probabilities"] == pytest.approx(expected["probabilities"], abs=0.02)
-        assert (found == expected) == (precision == "float32")
+        rounds = len(native.products()[precision]) > 1  # the last product is float32's
+        assert (found != expected) == rounds
     again = pickle.loads(pickle.dumps(model))
     assert (again.precision, again.predict(TEXTS)[0].to_json()) == (precision, found)
     model.save(tmp_path / "model")

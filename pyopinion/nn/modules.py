@@ -103,7 +103,9 @@ class Recurrent(FusedLayer):
         if record.twin:
             initialise(record.twin.mode, input_size, hidden_size, *options, device, dtype)
         else:  # RNNBase knows only torch's cells, so it lays out a single gate, which is widened
+            vars(self)["reset_parameters"] = lambda: None  # on "meta" it would import SymPy
             initialise("RNN_TANH", input_size, hidden_size, *options, "meta")
+            del self.reset_parameters
             self.mode = cell
             for name, gate in list(self.named_parameters()):
                 shape = (record.gates * hidden_size, *gate.shape[1:])

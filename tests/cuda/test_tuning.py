@@ -65,7 +65,7 @@ def test_tune_saves_a_table_that_later_plans_follow(capsys):
 def test_a_wrong_kernel_is_reported_and_left_out(capsys, checked):
     tuning.SURVEY = tuning.SURVEY._replace(checked_widths=checked, widths=(40,))
     with as_gpu_owner() as controls:
-        controls.multiprocessors, controls.skipped_cluster_barrier = 2, 3
+        controls.multiprocessors, controls.skipped_delivery = 2, 2
         assert main(["tune"]) == 1
         assert {kind for row in saved_times().values() for kind in row} == {*KINDS, CUDNN} - {
             CLUSTER

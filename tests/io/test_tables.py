@@ -216,7 +216,7 @@ def test_a_table_of_one_column(save):
         ("text,label\r\n很好,5\r\n".encode("gbk"), "table:2: .*--encoding"),
         ('{"text": "a", "label": 1}\n{"essay": "b c"}\n', "table:2: the record has 'essay'"),
     ],
-    ids=range(27),
+    ids=range(28),
 )
 def test_faults_name_the_file_the_line_and_the_cause(save, content, message):
     with pytest.raises(InputError, match=message):

@@ -56,7 +56,7 @@ def test_resuming_gives_the_unbroken_runs_model(quick, reviews, tmp_path, monkey
     assert pyopinion.load(out).evaluate(reviews).accuracy > 0.5
     with pytest.raises(InputError, match="interrupted run had different"):
         quick(reviews, reviews[:20], out=out, epochs=3, resume=True)
-    monkeypatch.delattr(embedding, "skip_gram_vectors")  # neither is done again
+    monkeypatch.delattr(embedding, "has_skip_gram")  # neither is done again
     monkeypatch.delattr(NgramObjective, "fit")
     quick(reviews, out=out, epochs=3, resume=True)
     assert out.read_bytes() == (tmp_path / "unbroken").read_bytes()
@@ -155,6 +155,8 @@ def test_it_trains_without_gensim(quick, reviews, monkeypatch, capsys):
 
 @pytest.mark.parametrize("learn", ["skip_gram_vectors", "cooccurrence_vectors"])
 def test_words_that_keep_the_same_company_get_like_vectors(learn):
+    if learn == "skip_gram_vectors":
+        pytest.importorskip("gensim", reason="needs `make gensim`")
     texts = [f"we {verb} {thing}" for verb in ("ate", "cooked") for thing in ("rice", "fish")]
     texts += [f"they {verb} {thing}" for verb in ("drove", "sold") for thing in ("cars", "vans")]
     known = Vocabulary()
