@@ -46,7 +46,6 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 [ $target = gpu ] || export XDG_CACHE_HOME=$scratch # a rehearsal's table is not for keeping
 
-# With no word vectors, and so with no need of gensim.
 train_and_predict() {
   limited "${pyopinion[@]}" train "$@" --device cuda --epochs 1 --out "$scratch/$1" &&
     limited "${pyopinion[@]}" predict "$scratch/$1" --device cuda --explain <<<"We loved it. Critics called it a terrible mistake."
