@@ -19,7 +19,7 @@ SYSTEMS = {
 
 def main() -> None:
     parser = parser_for(__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=(2500, 5000, 10000))
+    parser.add_argument("--sizes", type=int, nargs="+", default=(2500, 7500))
     parser.add_argument("--plot", type=Path)
     args = parser.parse_args()
     curve = {}
