@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
+from torch.nn.utils import get_total_norm
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
@@ -96,7 +97,9 @@ class Optimiser:
                 whole_gradients.append(each_once)
         shrink = None
         if self.settings.clip is not None:
-            norm = torch.nn.utils.get_total_norm(whole_gradients)
+            # An exploding gradient's squares overflow, which would clip it to zero and leave nothing
+            # to pull the weights back. Its absolute sum then stands in.
+            norm = get_total_norm(whole_gradients).minimum(get_total_norm(whole_gradients, 1))
             shrink = (norm / self.settings.clip).clamp_(min=1).float()
         for group in self.groups:
             used = [p for p in group.parameters if p in gradients]

@@ -34,6 +34,13 @@ def test_updates_match_torch_optim(method, momentum, clip):
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+def test_a_gradient_whose_squares_overflow_still_moves_the_weights():
+    weight = torch.zeros(2, requires_grad=True)
+    weight.grad = torch.tensor([3e25, -1e25])
+    Optimiser([Group([weight])], Optimisation(1, 0.1, "sgd", clip=4.0)).step(0.1)
+    torch.testing.assert_close(weight.detach(), torch.tensor([-0.3, 0.1]))
+
+
 def test_rows_outside_a_batch_do_not_move():
     table = torch.nn.Embedding(3, 2, sparse=True)
     optimiser = Optimiser([Group([table.weight], sparse=True)], Optimisation(1, 0.1, l2=0.1))
