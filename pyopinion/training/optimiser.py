@@ -97,8 +97,8 @@ class Optimiser:
                 whole_gradients.append(each_once)
         shrink = None
         if self.settings.clip is not None:
-            # An exploding gradient's squares overflow, which would clip it to zero and leave nothing
-            # to pull the weights back. Its absolute sum then stands in.
+            # An exploding gradient's squares overflow, which would clip it to zero and leave
+            # nothing to pull the weights back. Its absolute sum then stands in.
             norm = get_total_norm(whole_gradients).minimum(get_total_norm(whole_gradients, 1))
             shrink = (norm / self.settings.clip).clamp_(min=1).float()
         for group in self.groups:
