@@ -3,6 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.16.0
 
+# pip compiles nothing here, so Python must keep its bytecode, or each process compiles torch anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 bin := $(VENV)/bin
 install := $(bin)/python -m pip install --quiet --no-compile --disable-pip-version-check
 native = $(shell find $(1) -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
