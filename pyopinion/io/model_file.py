@@ -17,7 +17,7 @@ from pyopinion.errors import FilePath, InputError
 from pyopinion.io.atomic import replacing
 from pyopinion.io.files import open_bytes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KEY = "pyopinion"  # the only one: safetensors writes several keys in a random order
 _STRINGS = "strings/"
 

@@ -18,13 +18,32 @@ PASSAGE_TOKENS = 50_000  # the network reads no more at once, which bounds its m
 
 
 @dataclass(frozen=True)
+class Features:
+    """A pretrained encoder's vectors, as rows of a table that may lie on disk."""
+
+    table: NDArray[np.float16]  # [rows, width]
+    sentences: Integers  # [sentences]
+    blanks: Integers  # [documents, blanks], of the cloze that follows each document
+
+    @classmethod
+    def of(cls, table: NDArray[np.float16], sentence_counts: Integers, blanks: int) -> Features:
+        """In `table`, each document's sentences are followed by its blanks."""
+        starts = edges(sentence_counts + blanks)[:-1]
+        ends = starts + sentence_counts
+        return cls(table, ranges(starts, sentence_counts), ends[:, None] + np.arange(blanks))
+
+    def select(self, sentences: Integers | slice, documents: Integers) -> Features:
+        return Features(self.table, self.sentences[sentences], self.blanks[documents])
+
+
+@dataclass(frozen=True)
 class Documents:
     """Sentences laid end to end, on the host. A document may be empty; a sentence may not."""
 
     ids: NDArray[np.int32]  # [tokens]
     sentence_lengths: Integers  # [sentences]
     sentence_counts: Integers  # [documents]
-    features: NDArray[np.float16] | None = None  # [sentences, width], from a pretrained encoder
+    features: Features | None = None
 
     def __len__(self) -> int:
         return len(self.sentence_counts)
@@ -52,7 +71,7 @@ class Documents:
         counts = self.sentence_counts[documents]
         sentences = ranges(self.count_edges[documents], counts)
         tokens = ranges(self.token_edges[documents], self.token_counts[documents])
-        features = None if self.features is None else self.features[sentences]
+        features = self.features and self.features.select(sentences, documents)
         return Documents(self.ids[tokens], self.sentence_lengths[sentences], counts, features)
 
     def sentences(self) -> Documents:
@@ -70,7 +89,8 @@ class Documents:
         )
         firsts = np.searchsorted(self.sentence_edges, self.token_edges[owners] + offsets)
         counts = np.diff(firsts, append=len(self.sentence_lengths))
-        return replace(self, sentence_counts=counts), pieces
+        features = self.features and self.features.select(slice(None), owners)
+        return replace(self, sentence_counts=counts, features=features), pieces
 
     def parts(self, chosen: Integers | None = None) -> Iterator[tuple[Integers, Documents]]:
         """The chosen documents (default: all) in order, a bounded number of tokens at a time."""

@@ -18,12 +18,13 @@ from pyopinion.model import Model
 from pyopinion.output.renderer import Record
 from pyopinion.ratings.corpus import Corpus, Reviews, rows_of
 from pyopinion.ratings.documents import Documents, quoted
+from pyopinion.ratings.features import WORD, encoded
 from pyopinion.ratings.labels import Labels
 from pyopinion.ratings.metrics import RatingScores
 from pyopinion.ratings.mistakes import mistakes
 from pyopinion.ratings.network import RatingNetwork
 from pyopinion.ratings.ngrams import NgramModel
-from pyopinion.ratings.pretrained import WORD, PretrainedNetwork, encoded
+from pyopinion.ratings.pretrained import PretrainedNetwork
 from pyopinion.ratings.render import RatingRenderer
 from pyopinion.ratings.scopes import Scopes
 from pyopinion.ratings.scorer import Network, Scorer
@@ -148,8 +149,8 @@ class RatingClassifier(Model[Rating]):
 
         Only a pretrained encoder reads `sentences`, and it knows every word.
         """
-        if self.encoder:
-            documents = encoded(self.encoder, documents, sentences)
+        if self.encoder and isinstance(self.network, PretrainedNetwork):
+            documents = encoded(self.encoder, self.network.cloze, documents, sentences)
         # Projecting every word pays only after a few times as many tokens as there are words.
         self._tokens_seen += len(documents.ids)
         if self._projected is None and self._tokens_seen > 2 * len(self.vocabulary):
@@ -160,7 +161,8 @@ class RatingClassifier(Model[Rating]):
         if documents.features is None:
             known, bounds = self._is_word.take(documents.ids), documents.token_edges
         else:
-            known, bounds = np.asarray(documents.features.any(1)), documents.count_edges
+            known = np.asarray(documents.features.table.any(1))[documents.features.sentences]
+            bounds = documents.count_edges
         rated[filled] = np.logical_or.reduceat(known, bounds[:-1][filled])
         probabilities[~rated] = self.scorer.shares()
         return probabilities, rated
@@ -183,7 +185,7 @@ class RatingClassifier(Model[Rating]):
             tensors["network.vectors"] = tensors["network.vectors"][: len(self.vocabulary)]
         if self.scorer.scopes:
             settings["scopes"] = True
-        version = 2 if self.encoder or self.scorer.scopes else 1
+        version = 3 if self.encoder else 2 if self.scorer.scopes else 1
         return ModelFile(self.task, settings, tensors, version=version)
 
     @classmethod
@@ -197,6 +199,9 @@ class RatingClassifier(Model[Rating]):
         if "encoder" in saved.settings:
             encoder = Encoder.reopen(**saved.settings["encoder"], device=device)
             network = PretrainedNetwork(encoder.width, classes, **shape)
+            if saved.version < 3:
+                for name in ("mean", "scale"):
+                    tensors[f"network.sentences.{name}"] = tensors.pop(f"network.{name}")
         else:
             if scopes:
                 tensors["network.vectors"] = scopes.extended(tensors["network.vectors"])

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from pyopinion.ratings.features import Cloze
 from pyopinion.training.optimiser import Length, Optimisation
 
 _LENGTH = Length(fewest_updates=400, most_epochs=40, most_updates=100_000)
@@ -16,6 +17,8 @@ class Recipe:
     composer: str = "bi-gated-mean"
     hidden_size: int = 50
     vector_size: int = 200  # of learned word vectors
+    projection_size: int = 0  # of a layer between a pretrained encoder and the composer
+    cloze: Cloze = ()  # follows each review, for a pretrained encoder that can fill blanks
     batch_size: int = 32
     summed_loss: bool = False  # else a batch's loss is its mean
     initial_range: float | None = None  # weights start in U(-range, range); None keeps torch's
@@ -55,6 +58,8 @@ PRETRAINED_RECIPES = RECIPES | {
     "default": replace(
         RECIPES["default"],
         optimisation=Optimisation(epochs=8, rate=0.001, anneal=0.6, clip=1.0),
+        projection_size=256,
+        cloze=("It was", None, ". I give it", None, "stars."),
         dropout=0.5,
         length=replace(_LENGTH, fewest_updates=120),
     )

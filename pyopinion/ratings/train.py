@@ -15,11 +15,12 @@ from pyopinion.ratings import embedding, words
 from pyopinion.ratings.composers import COMPOSERS
 from pyopinion.ratings.corpus import Corpus, Reviews
 from pyopinion.ratings.encoders import ENCODERS
+from pyopinion.ratings.features import stored
 from pyopinion.ratings.job import NetworkJob, Split
 from pyopinion.ratings.model import RatingClassifier
 from pyopinion.ratings.network import RatingNetwork
 from pyopinion.ratings.ngrams import NgramModel, bits_for
-from pyopinion.ratings.pretrained import PretrainedNetwork, stored
+from pyopinion.ratings.pretrained import PretrainedNetwork
 from pyopinion.ratings.recipes import PRETRAINED_RECIPES, RECIPES, Recipe
 from pyopinion.ratings.scopes import Scopes, is_english
 from pyopinion.ratings.scorer import Network, Scorer
@@ -76,7 +77,12 @@ def train(
         _check(corpora, run)
         if pretrained:
             pretrained.lower(precision)
-            corpora = [files.enter_context(stored(pretrained, corpus, run)) for corpus in corpora]
+            if not pretrained.mask:
+                settings = replace(settings, cloze=())
+            corpora = [
+                files.enter_context(stored(pretrained, settings.cloze, corpus, run))
+                for corpus in corpora
+            ]
         job = _job(corpora, seen, vectors, pretrained, settings, run, place)
         del seen
         batches = -(-len(job.training.chosen) // settings.batch_size)
@@ -206,7 +212,13 @@ def _untrained(
     network: Network
     if isinstance(source, Encoder):
         network = PretrainedNetwork(
-            source.width, labels, recipe.composer, recipe.hidden_size, recipe.dropout
+            source.width,
+            labels,
+            recipe.composer,
+            recipe.hidden_size,
+            recipe.projection_size,
+            recipe.cloze,
+            recipe.dropout,
         )
         network.standardise(training.documents)
     else:

@@ -67,6 +67,7 @@ class Encoder:
         self._cache: dict[Words, torch.Tensor] = {}
         self._fingerprint: list[float] = []
         self.width: int = model.config.hidden_size
+        self.mask: str = self._tokenizer.mask_token or ""  # only a masked language model has one
 
     @classmethod
     def reopen(cls, name: str, fingerprint: list[float], device: torch.device) -> Self:

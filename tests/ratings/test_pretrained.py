@@ -1,4 +1,6 @@
+import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,8 +10,9 @@ from tiny_encoder import save_encoder
 import pyopinion
 from pyopinion.cli.main import main
 from pyopinion.errors import InputError
-from pyopinion.ratings import pretrained
+from pyopinion.ratings import features
 from pyopinion.ratings.demo import SAMPLE
+from pyopinion.ratings.documents import Documents
 from pyopinion.ratings.job import NetworkJob
 from pyopinion.text.encoder import Encoder
 
@@ -23,13 +26,13 @@ def bert(tmp_path):
 @pytest.fixture
 def encoded(monkeypatch):
     """Every document that an encoder has read."""
-    documents, features = [], pretrained._features
+    documents, table = [], features._table
 
-    def counted(encoder, own):
+    def counted(encoder, cloze, own):
         documents.extend(own)
-        return features(encoder, own)
+        return table(encoder, cloze, own)
 
-    monkeypatch.setattr(pretrained, "_features", counted)
+    monkeypatch.setattr(features, "_table", counted)
     return documents
 
 
@@ -55,12 +58,41 @@ def test_it_rates_words_that_only_the_encoder_can_read(quick, bert, tmp_path):
         pyopinion.load(tmp_path / "model")
 
 
+def test_sentences_and_blanks_keep_to_their_documents(bert, monkeypatch):
+    encoder = Encoder(bert, torch.device("cpu"))
+    texts = [("ab.", "cd.", "ef."), (), ("gh.",)]
+    plain = Documents(np.zeros(8, np.int32), np.full(4, 2), np.array([3, 0, 1]))
+    read = features.encoded(encoder, ("so", None, "or", None), plain, texts)
+    first, last = (
+        encoder.features([(*own, "so", "[MASK]", "or", "[MASK]")]).numpy() for own in texts[::2]
+    )
+
+    def assert_holds(documents, sentences, blanks):
+        own = documents.features
+        np.testing.assert_allclose(own.table[own.sentences], sentences, atol=0.01)
+        np.testing.assert_allclose(own.table[own.blanks], blanks, atol=0.01)
+
+    chosen = read.select(np.array([2, 0]))
+    assert_holds(chosen, [last[0], *first[:3]], [last[2::2], first[4::2]])
+    monkeypatch.setattr("pyopinion.ratings.documents.PASSAGE_TOKENS", 4)
+    assert_holds(chosen.passages()[0], [last[0], *first[:3]], [last[2::2], *[first[4::2]] * 2])
+
+
+def test_an_encoder_that_fills_no_blanks_gets_no_cloze(quick, reviews, bert, tmp_path):
+    assert quick(reviews[:30], encoder=bert).network.cloze
+    settings = Path(bert, "tokenizer_config.json")
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"mask_token": None}))
+    model = quick(reviews[:30], encoder=bert, out=tmp_path / "model")
+    assert model.network.cloze == ()
+    assert pyopinion.load(tmp_path / "model", "cpu").predict(["Fine."])[0].label in model.labels
+
+
 def test_labelled_reviews_are_encoded_once_onto_the_disk(
     quick, reviews, bert, encoded, monkeypatch
 ):
     kinds = set()
     monkeypatch.setattr(
-        NetworkJob, "prepare", lambda job: kinds.add(type(job.training.documents.features))
+        NetworkJob, "prepare", lambda job: kinds.add(type(job.training.documents.features.table))
     )
     quick([("No label.", None), *reviews[:30], ("", 3)], encoder=bert)
     assert [" ".join(sentences) for sentences in encoded] == [text for text, _ in reviews[:30]]
@@ -68,15 +100,15 @@ def test_labelled_reviews_are_encoded_once_onto_the_disk(
 
 
 def test_an_interrupted_encoding_is_continued(quick, reviews, bert, encoded, tmp_path, monkeypatch):
-    monkeypatch.setattr(pretrained, "_STORED_TOKENS", 100)
-    reviews, features = reviews[:40], Encoder.features
+    monkeypatch.setattr(features, "_STORED_TOKENS", 100)
+    reviews, encode = reviews[:40], Encoder.features
     quick(reviews, encoder=bert, out=tmp_path / "unbroken")
     encoded.clear()
 
     def interrupted(*arguments):
         if len(encoded) > 30:
             raise KeyboardInterrupt
-        return features(*arguments)
+        return encode(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Encoder, "features", interrupted)
@@ -92,9 +124,9 @@ def test_an_interrupted_encoding_is_continued(quick, reviews, bert, encoded, tmp
 
 def test_the_commands_take_an_encoder_and_a_precision(bert, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("pyopinion.text.encoder._has_bfloat16", lambda device: True)
-    dtypes, features = [], pretrained._features
+    dtypes, table = [], features._table
     monkeypatch.setattr(
-        pretrained, "_features", lambda own, texts: dtypes.append(own.dtype) or features(own, texts)
+        features, "_table", lambda own, *rest: dtypes.append(own.dtype) or table(own, *rest)
     )
     out, options = str(tmp_path / "model"), ["--precision", "bfloat16", "--device", "cpu"]
     training = ["--encoder", bert, "--epochs", "1", "--out", out]

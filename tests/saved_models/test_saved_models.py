@@ -28,7 +28,8 @@ def assert_holds(found, expected):
 
 
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
-def test_a_saved_model_predicts_as_it_did(path, tmp_path):
+def test_a_saved_model_predicts_as_it_did(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(path.parent)  # where their encoder is: a random one, from tiny_encoder.py
     recorded = [json.loads(line) for line in path.with_suffix(".jsonl").read_text().splitlines()]
     texts = [record.pop("text") for record in recorded]
     for text, record in zip(texts, recorded, strict=True):
